@@ -1,0 +1,1 @@
+"""Take Caffe models to ONNX and TensorRT, and prove the numbers."""

@@ -1,0 +1,1 @@
+"""Caffe's file formats. Nothing here knows of layers or of ONNX."""

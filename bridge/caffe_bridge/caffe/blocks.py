@@ -1,0 +1,88 @@
+"""The blocks that many kinds of layer share."""
+
+import enum
+
+from caffe_bridge.caffe.fields import Fields, UInt
+
+
+class Phase(enum.Enum):
+    TRAIN = 0
+    TEST = 1
+
+
+class Engine(enum.Enum):
+    """Which library computes a layer. It does not change the result."""
+
+    DEFAULT = 0
+    CAFFE = 1
+    CUDNN = 2
+    MKL2017 = 3
+    MKLDNN = 4
+
+
+class BlobShape(Fields):
+    dim: tuple[int, ...] = ()
+
+
+class Filler(Fields):
+    class VarianceNorm(enum.Enum):
+        FAN_IN = 0
+        FAN_OUT = 1
+        AVERAGE = 2
+
+    type: str = "constant"
+    value: float = 0
+    min: float = 0
+    max: float = 1
+    mean: float = 0
+    std: float = 1
+    sparse: int = -1
+    variance_norm: VarianceNorm = VarianceNorm.FAN_IN
+
+
+class ParamSpec(Fields):
+    class DimCheckMode(enum.Enum):
+        STRICT = 0
+        PERMISSIVE = 1
+
+    name: str = ""
+    share_mode: DimCheckMode = DimCheckMode.STRICT
+    lr_mult: float = 1
+    decay_mult: float = 1
+
+
+class BlobProto(Fields):
+    """Weights written out in the prototxt itself."""
+
+    shape: BlobShape
+    data: tuple[float, ...] = ()
+    double_data: tuple[float, ...] = ()
+    diff: tuple[float, ...] = ()
+    double_diff: tuple[float, ...] = ()
+    num: UInt | None = None
+    channels: UInt | None = None
+    height: UInt | None = None
+    width: UInt | None = None
+
+
+class NetState(Fields):
+    phase: Phase = Phase.TEST
+    level: int = 0
+    stage: tuple[str, ...] = ()
+
+
+class NetStateRule(Fields):
+    phase: Phase | None = None
+    min_level: int | None = None
+    max_level: int | None = None
+    stage: tuple[str, ...] = ()
+    not_stage: tuple[str, ...] = ()
+
+    def is_met(self, level: int, stages: set[str]) -> bool:
+        return (
+            self.phase is not Phase.TRAIN
+            and (self.min_level is None or level >= self.min_level)
+            and (self.max_level is None or level <= self.max_level)
+            and stages.issuperset(self.stage)
+            and stages.isdisjoint(self.not_stage)
+        )

@@ -1,0 +1,172 @@
+"""Names and blobs from a binary caffemodel of any version.
+
+Layer parameters are skipped undecoded: they belong to the training net, and their numbers collide between forks.
+"""
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from caffe_bridge import files, limits
+from caffe_bridge.caffe import hdf5, prototxt, wire
+from caffe_bridge.caffe.stored import StoredBlob, StoredLayer
+from caffe_bridge.errors import BridgeError
+from caffe_bridge.weights import Array, Weights
+
+_LAYER, _V1_LAYER, _V0_LAYER = 100, 2, 1
+_NAME_AND_BLOBS = {_LAYER: (1, 7), _V1_LAYER: (4, 6), _V0_LAYER: (1, 50)}
+_SHAPE, _DATA, _DOUBLE_DATA = 7, 5, 8
+_LEGACY_SIZES = (1, 2, 3, 4)
+_TYPES = {_DATA: np.dtype("<f4"), _DOUBLE_DATA: np.dtype("<f8")}
+_LONGEST_NAME = 2**16
+
+
+class _Run(NamedTuple):
+    """Evenly spaced numbers in the file."""
+
+    start: int
+    length: int
+    stride: int
+
+
+def read(path: Path) -> dict[str, StoredLayer]:
+    """The layers of a weights file, by name."""
+    start = files.head(path, limits.WEIGHTS_BYTES)
+    if start.startswith(hdf5.SIGNATURE):
+        return hdf5.read(path)
+    if start.startswith(b"PK\x03\x04"):
+        raise BridgeError(f"{path}: is a zip archive, not a caffemodel; unpack it first")
+    layers = {}
+    with _reading(path, "caffemodel", prototxt.is_text(start)) as reader:
+        found = (e for e in reader.entries(0, reader.size) if e.number in (_LAYER, _V1_LAYER) and e.kind == wire.BYTES)
+        for position, entry in enumerate(found):
+            if position >= limits.LAYERS:
+                raise BridgeError(f"{path}: has more layers than the limit of {limits.LAYERS:,}")
+            name, blobs = _layer(path, reader, entry)
+            layers[name] = StoredLayer(tuple(blobs), position)
+    if not layers:
+        raise BridgeError(f"{path}: holds no layers; it is truncated, or is a mean file, solver state or ONNX model")
+    return layers
+
+
+def read_blob(path: Path) -> StoredBlob:
+    """A file that is one blob, such as a mean image."""
+    with _reading(path, "binaryproto", prototxt.is_text(files.head(path, limits.WEIGHTS_BYTES))) as reader:
+        return _blob(path, reader, 0, reader.size)
+
+
+@contextlib.contextmanager
+def _reading(path: Path, kind: str, is_text: bool) -> Iterator[wire.Reader]:
+    try:
+        with path.open("rb") as file:
+            yield wire.Reader(file)
+    except (wire.Truncated, wire.Malformed) as error:
+        if is_text:
+            cause = f"is text, not a {kind}; give the binary file"
+        elif isinstance(error, wire.Truncated):
+            cause = f"is truncated: it ends in mid-field after {path.stat().st_size:,} bytes; download it again"
+        else:
+            cause = f"is not a {kind}, or is damaged; check that it is the right file, or download it again"
+        raise BridgeError(f"{path}: {cause}") from error
+
+
+def _layer(path: Path, reader: wire.Reader, layer: wire.Entry) -> tuple[str, list[StoredBlob]]:
+    name_number, blobs_number = _NAME_AND_BLOBS[layer.number]
+    name, blobs = "", []
+    for entry in reader.entries(layer.start, layer.end):
+        if entry.kind != wire.BYTES:
+            continue
+        if entry.number == name_number:
+            name = prototxt.decode_name(reader.bytes(entry.start, min(entry.end, entry.start + _LONGEST_NAME)))
+        elif entry.number == blobs_number:
+            if len(blobs) >= limits.BLOBS_PER_LAYER:
+                raise BridgeError(f"{path}: a layer has more blobs than the limit of {limits.BLOBS_PER_LAYER:,}")
+            blobs.append(_blob(path, reader, entry.start, entry.end))
+        elif layer.number == _V1_LAYER and entry.number == _V0_LAYER:
+            return _layer(path, reader, entry)
+    return name, blobs
+
+
+def _blob(path: Path, reader: wire.Reader, position: int, end: int) -> StoredBlob:
+    legacy: dict[int, int] = {}
+    shape: list[int] = []
+    runs: dict[int, list[_Run]] = {_DATA: [], _DOUBLE_DATA: []}
+    while position < end:
+        entry = reader.entry(position, end)
+        following = entry.end
+        if entry.kind in (wire.FIXED32, wire.FIXED64):
+            run = _unpacked_run(reader, position, entry, end)
+            following = position + run.length * run.stride
+            if entry.number in runs and _TYPES[entry.number].itemsize == entry.end - entry.start:
+                runs[entry.number].append(run)
+        elif entry.kind == wire.VARINT:
+            legacy[entry.number] = entry.value
+        elif entry.number in runs:
+            width = _TYPES[entry.number].itemsize
+            if entry.value % width:
+                raise wire.Malformed
+            runs[entry.number].append(_Run(entry.start, entry.value // width, width))
+        elif entry.number == _SHAPE:
+            shape += itertools.islice(_dims(reader, entry), limits.RANK + 1)
+            if len(shape) > limits.RANK:
+                raise wire.Malformed
+        position = following
+    is_legacy = any(number in legacy for number in _LEGACY_SIZES)
+    sizes = [legacy.get(number, 0) for number in _LEGACY_SIZES] if is_legacy else shape
+    source = _DOUBLE_DATA if any(run.length for run in runs[_DOUBLE_DATA]) else _DATA
+    return StoredBlob(tuple(sizes), is_legacy, _values(path, _TYPES[source], runs[source]))
+
+
+def _dims(reader: wire.Reader, shape: wire.Entry) -> Iterator[int]:
+    for entry in reader.entries(shape.start, shape.end):
+        if entry.number == 1 and entry.kind == wire.VARINT:
+            yield entry.value
+        elif entry.number == 1 and entry.kind == wire.BYTES:
+            data, position = reader.bytes(entry.start, min(entry.end, entry.start + 10 * (limits.RANK + 1))), 0
+            while position < len(data):
+                size, position = wire.varint(data, position)
+                yield size
+
+
+def _unpacked_run(reader: wire.Reader, position: int, first: wire.Entry, end: int) -> _Run:
+    """Old files put a key before every number. Find how far the same key repeats without a step for each."""
+    key_size, stride = first.start - position, first.end - position
+    key = np.frombuffer(reader.bytes(position, first.start), np.uint8)
+    length, window = 0, 16
+    while True:
+        available = min(window, (end - position) // stride - length)
+        start = position + length * stride
+        rows = np.frombuffer(reader.bytes(start, start + available * stride), np.uint8).reshape(-1, stride)
+        others = np.flatnonzero((rows[:, :key_size] != key).any(axis=1))
+        length += int(others[0]) if others.size else available
+        if others.size or available < window:
+            return _Run(first.start, length, stride)
+        window = min(window * 16, 2**20)
+
+
+def _values(path: Path, dtype: "np.dtype[np.generic]", runs: list[_Run]) -> Weights:
+    firsts = [0, *itertools.accumulate(run.length for run in runs)]
+    absolute = path.absolute()
+
+    def read(start: int, stop: int) -> Array:
+        parts = []
+        with absolute.open("rb", buffering=0) as file:
+            while start < stop:
+                index = bisect.bisect_right(firsts, start) - 1
+                run, length = runs[index], min(stop, firsts[index + 1]) - start
+                size = (length - 1) * run.stride + dtype.itemsize
+                file.seek(run.start + (start - firsts[index]) * run.stride)
+                raw = np.fromfile(file, np.uint8, size)
+                if raw.size < size:
+                    raise BridgeError(f"{path}: was truncated while it was being read; try again")
+                parts.append(np.ndarray(length, dtype, raw, strides=(run.stride,)))
+                start += length
+        with np.errstate(all="ignore"):
+            return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts or [[]]), np.float32)
+
+    return Weights((firsts[-1],), read)

@@ -1,0 +1,122 @@
+"""A prototxt as a list of layers: old formats upgraded, phase and stages applied, inputs made into layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from caffe_bridge.caffe import fields, prototxt, upgrade
+from caffe_bridge.caffe.blocks import BlobProto, BlobShape, NetState, NetStateRule, ParamSpec, Phase
+from caffe_bridge.caffe.fields import Complain, Fields, Ignored
+from caffe_bridge.caffe.prototxt import Field, Message, Word
+from caffe_bridge.errors import BridgeError, quoted
+
+_SOLVER_FIELDS = {"base_lr", "lr_policy", "max_iter", "solver_mode", "snapshot_prefix", "train_net", "test_iter", "net"}
+
+
+class NetParameter(Fields):
+    name: str = ""
+    input: tuple[str, ...] = ()
+    input_shape: tuple[BlobShape, ...] = ()
+    input_dim: tuple[int, ...] = ()
+    force_backward: bool = False
+    debug_info: bool = False
+    state: NetState
+    mem_param: Ignored
+    layer: tuple[Ignored, ...] = ()
+    layers: tuple[Ignored, ...] = ()
+
+
+class LayerHeader(Fields):
+    """The fields that every layer may have."""
+
+    name: str = ""
+    type: str = ""
+    bottom: tuple[str, ...] = ()
+    top: tuple[str, ...] = ()
+    phase: Phase = Phase.TEST
+    include: tuple[NetStateRule, ...] = ()
+    exclude: tuple[NetStateRule, ...] = ()
+    param: tuple[ParamSpec, ...] = ()
+    blobs: tuple[BlobProto, ...] = ()
+    loss_weight: tuple[float, ...] = ()
+    propagate_down: tuple[bool, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class LayerText:
+    """One layer as it was written. `body` holds what only its own class can read."""
+
+    header: LayerHeader
+    body: Message
+    line: int
+
+    @property
+    def label(self) -> str:
+        return f"layer {quoted(self.header.name)} ({quoted(self.header.type)[1:-1]})"
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    layers: tuple[LayerText, ...]
+
+
+def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> Definition:
+    tree = prototxt.read(path)
+    if _SOLVER_FIELDS.intersection(field.name for field in tree) and not tree.named("layer"):
+        named = tree.text("net") or tree.text("train_net")
+        remedy = f"give the net's own prototxt{f', which it calls {quoted(named)}' if named else ''}"
+        raise BridgeError(f"{path}: is a solver file, which says how to train a net; {remedy}")
+    net = fields.read(NetParameter, tree, complain)
+    if net.layer and net.layers:
+        raise BridgeError(f'{path}: mixes "layer" with the old "layers", which Caffe refuses; use one of them')
+    if not (net.layer or net.layers or net.input):
+        raise BridgeError(f"{path}: has no layers; is it a net's prototxt, with its line breaks?")
+
+    blocks = [(f.value, f.line) for f in tree if f.name in ("layer", "layers") and isinstance(f.value, Message)]
+    if net.layers:
+        blocks = upgrade.upgraded(blocks, complain)
+    all_stages = {*stages, *net.state.stage}
+    layers = [_layer(block, line, complain) for block, line in blocks]
+    kept = [layer for layer in layers if _is_included(layer, level, all_stages, complain)]
+    return Definition(net.name, (*_input_layers(net, tree, complain), *kept))
+
+
+def _layer(block: Message, line: int, complain: Complain) -> LayerText:
+    shared = fields.schema(LayerHeader)
+    complaints: list[tuple[int, str]] = []
+    own = Message(field for field in block if field.name in shared)
+    header = fields.read(LayerHeader, own, lambda *complaint: complaints.append(complaint))
+    layer = LayerText(header, Message(field for field in block if field.name not in shared), line)
+    for place, cause in complaints:
+        complain(place, f"{layer.label}: {cause}")
+    return layer
+
+
+def _is_included(layer: LayerText, level: int, stages: set[str], complain: Complain) -> bool:
+    include, exclude = layer.header.include, layer.header.exclude
+    if include and exclude:
+        complain(layer.line, f"{layer.label}: has both include and exclude rules, which Caffe refuses; keep one kind")
+    if include:
+        return any(rule.is_met(level, stages) for rule in include)
+    return not any(rule.is_met(level, stages) for rule in exclude)
+
+
+def _input_layers(net: NetParameter, tree: Message, complain: Complain) -> list[LayerText]:
+    """The top-level `input` fields, as the Input layers that Caffe makes of them."""
+    shapes = [shape.dim for shape in net.input_shape]
+    shapes += [net.input_dim[start : start + 4] for start in range(0, len(net.input_dim), 4)]
+    if len(shapes) == 1 and net.input_shape:
+        shapes *= len(net.input)
+    if shapes and (len(shapes) != len(net.input) or len(net.input_dim) % 4 or (net.input_shape and net.input_dim)):
+        line = (tree.named("input_dim") or tree.named("input_shape"))[0].line
+        complain(line, 'each "input" takes one "input_shape" or else four "input_dim"; correct their number')
+        shapes = []
+    layers = []
+    for index, (name, field) in enumerate(zip(net.input, tree.named("input"))):
+        body = Message()
+        if shapes:
+            dims = Message(Field("dim", Word(size), field.line) for size in shapes[index])
+            body.append(Field("input_param", Message([Field("shape", dims, field.line)]), field.line))
+        layers.append(LayerText(LayerHeader(name="input", type="Input", top=(name,)), body, field.line))
+    return layers

@@ -1,0 +1,79 @@
+"""Weights that Caffe saved as HDF5: the datasets /data/<layer>/<index>."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caffe_bridge import limits
+from caffe_bridge.caffe.stored import StoredBlob, StoredLayer
+from caffe_bridge.errors import BridgeError, quoted
+from caffe_bridge.weights import Array, Weights
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def read(path: Path) -> dict[str, StoredLayer]:
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            data = dict(_children(path, file)).get("data")
+            if not isinstance(data, h5py.Group):
+                raise BridgeError(f'{path}: is HDF5 but has no group "data", so Caffe did not save it as weights')
+            found = dict(_layers(path, data, 0))
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise BridgeError(f"{path}: is a truncated or damaged HDF5 file; download it again ({error})") from error
+    return {name: StoredLayer(blobs, position, True) for position, (name, blobs) in enumerate(found.items())}
+
+
+def _children(path: Path, group: Any) -> Iterator[tuple[str, Any]]:
+    import h5py
+
+    for name in group:
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            raise BridgeError(f"{path}: {quoted(name)} is a link, which is never followed; save plain weights")
+        yield name, group[name]
+
+
+def _layers(path: Path, data: Any, depth: int) -> Iterator[tuple[str, tuple[StoredBlob | None, ...]]]:
+    """A slash in a layer's name makes nested groups."""
+    import h5py
+
+    pending, seen = [("", data, depth)], 0
+    while pending:
+        name, group, depth = pending.pop()
+        seen += 1
+        if depth > limits.NESTING or seen > limits.LAYERS:
+            raise BridgeError(f"{path}: has more groups, or deeper ones, than the limits allow")
+        blobs, inner = {}, []
+        for key, child in _children(path, group):
+            if isinstance(child, h5py.Group):
+                inner.append((f"{name}/{key}" if depth else key, child, depth + 1))
+            elif key.isdecimal() and int(key) < limits.BLOBS_PER_LAYER:
+                blobs[int(key)] = _blob(path, child)
+        pending += reversed(inner)
+        if depth and (blobs or not inner):
+            yield name, tuple(blobs.get(index) for index in range(max(blobs, default=-1) + 1))
+
+
+def _blob(path: Path, dataset: Any) -> StoredBlob:
+    import h5py
+
+    name, shape, absolute = dataset.name, tuple(dataset.shape), path.absolute()
+    if dataset.external or dataset.is_virtual or dataset.dtype.kind not in "fiu":
+        raise BridgeError(f"{path}: {quoted(name)} is not numbers stored in the file itself; save plain weights")
+    row = math.prod(shape[1:])
+
+    def read(start: int, stop: int) -> Array:
+        first = start // row
+        try:
+            with h5py.File(absolute, "r") as file:
+                rows = file[name][first : -(-stop // row)] if shape else file[name][()]
+        except OSError as error:
+            raise BridgeError(f"{path}: {quoted(name)} is damaged; download the file again") from error
+        return np.asarray(rows, np.float32).reshape(-1)[start - first * row : stop - first * row]
+
+    return StoredBlob(shape, False, Weights((math.prod(shape),), read))

@@ -1,0 +1,69 @@
+"""Walks protobuf's binary format in a file, without reading the fields that it passes."""
+
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+_FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
+
+
+class Truncated(Exception):
+    """A field runs past the end of the file."""
+
+
+class Malformed(Exception):
+    """The bytes are not protobuf."""
+
+
+class Entry(NamedTuple):
+    """One field. `value` is a varint's number; any other field's bytes lie from `start` to `end`."""
+
+    number: int
+    kind: int
+    value: int
+    start: int
+    end: int
+
+
+def varint(data: bytes, position: int) -> tuple[int, int]:
+    """The number at a position, and the position after it."""
+    value = 0
+    for shift in range(0, 70, 7):
+        if position >= len(data):
+            raise Truncated
+        byte = data[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise Malformed
+
+
+class Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.size = file.seek(0, 2)
+
+    def bytes(self, start: int, end: int) -> bytes:
+        self.file.seek(start)
+        return self.file.read(end - start)
+
+    def entry(self, position: int, end: int) -> Entry:
+        data = self.bytes(position, position + 20)
+        key, used = varint(data, 0)
+        number, kind, value = key >> 3, key & 7, 0
+        if number == 0 or kind not in (VARINT, BYTES, FIXED32, FIXED64):
+            raise Malformed
+        if kind in (VARINT, BYTES):
+            value, used = varint(data, used)
+        start = position + used
+        stop = start + (value if kind == BYTES else _FIXED_SIZES.get(kind, 0))
+        if stop > end:
+            raise Truncated if end == self.size else Malformed
+        return Entry(number, kind, value, start, stop)
+
+    def entries(self, position: int, end: int) -> Iterator[Entry]:
+        while position < end:
+            entry = self.entry(position, end)
+            yield entry
+            position = entry.end

@@ -1,0 +1,1 @@
+"""TensorRT plugins and CUDA kernels for the ops that caffe-bridge emits."""
