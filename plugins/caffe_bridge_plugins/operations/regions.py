@@ -1,0 +1,90 @@
+"""Pooling over regions of interest."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from caffe_bridge_plugins.errors import require
+from caffe_bridge_plugins.launch import Buffers, Kernel, Launch, Shape, ceil_div
+from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, may_equal, require_float32, show
+
+_BLOCK = 256
+ROI_POOL = Kernel("roi_pool", "regions.cu", "pool_largest", "Regions", _BLOCK)
+PS_ROI_POOL = Kernel("ps_roi_pool", "regions.cu", "pool_position_sensitive", "Regions", _BLOCK)
+
+# struct Regions of regions.cu.
+_REGIONS = struct.Struct("<3Qq7if")
+
+
+def _require_ranks(shapes: Sequence[Sequence[object]]) -> None:
+    ranks = [len(shape) for shape in shapes]
+    require(ranks == [4, 2], f"the inputs must be x [N, C, H, W] and rois [R, 5], but have ranks {ranks}")
+
+
+def _check_sizes(shapes: Sequence[Shape]) -> None:
+    _require_ranks(shapes)
+    require(may_equal(shapes[1][1], 5), f"rois must be Rx5, not {show(shapes[1])}")
+
+
+def _launches(kernel: Kernel, x: Shape, pooled: Shape, spatial_scale: float, buffers: Buffers) -> list[Launch]:
+    """A thread for each output value."""
+    count = math.prod(pooled)
+    arguments = _REGIONS.pack(*buffers.inputs, buffers.output, count, *x, *pooled[1:], spatial_scale)
+    return [Launch(kernel, ceil_div(count, _BLOCK), (_BLOCK, 1), 0, arguments)] if count else []
+
+
+@dataclass(frozen=True)
+class ROIPooling(Operation):
+    """Fast R-CNN's: the largest value in each bin of each region."""
+
+    pooled_shape: tuple[int, ...]
+    spatial_scale: float
+
+    input_count = 2
+
+    def __post_init__(self) -> None:
+        is_valid = len(self.pooled_shape) == 2 and min(self.pooled_shape) > 0
+        require(is_valid, f"pooled_shape must be two positive numbers, not {self.pooled_shape}")
+        require_float32("spatial_scale", self.spatial_scale, least=0)
+
+    def output_shape(self, shapes: Sequence[Sequence[Size]], sizes: Arithmetic[Size]) -> tuple[Size, ...]:
+        _require_ranks(shapes)
+        return (shapes[1][0], shapes[0][1], *map(sizes.constant, self.pooled_shape))
+
+    def check_sizes(self, shapes: Sequence[Shape]) -> None:
+        _check_sizes(shapes)
+
+    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
+        return _launches(ROI_POOL, shapes[0], self.output_shape(shapes, Numbers()), self.spatial_scale, buffers)
+
+
+@dataclass(frozen=True)
+class PSROIPooling(Operation):
+    """R-FCN's: the mean of each bin of each region, from a channel that belongs to that bin."""
+
+    group_size: int
+    output_dim: int
+    spatial_scale: float
+
+    input_count = 2
+
+    def __post_init__(self) -> None:
+        require(self.group_size > 0, f"group_size must be positive, not {self.group_size}")
+        require(self.output_dim > 0, f"output_dim must be positive, not {self.output_dim}")
+        require_float32("spatial_scale", self.spatial_scale, least=0)
+
+    def output_shape(self, shapes: Sequence[Sequence[Size]], sizes: Arithmetic[Size]) -> tuple[Size, ...]:
+        _require_ranks(shapes)
+        return (shapes[1][0], *map(sizes.constant, (self.output_dim, self.group_size, self.group_size)))
+
+    def check_sizes(self, shapes: Sequence[Shape]) -> None:
+        _check_sizes(shapes)
+        channels = self.output_dim * self.group_size**2
+        require(
+            may_equal(shapes[0][1], channels),
+            f"x must have output_dim * group_size^2 = {channels} channels, but is {show(shapes[0])}",
+        )
+
+    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
+        return _launches(PS_ROI_POOL, shapes[0], self.output_shape(shapes, Numbers()), self.spatial_scale, buffers)
