@@ -74,4 +74,6 @@ def _checked_shape(name: str, shape: Sequence[int | str]) -> tuple[int | str, ..
 def check_choice(option: str, value: str | None, choices: Sequence[str | None]) -> None:
     if value not in choices:
         words = [choice for choice in choices if choice is not None]
-        raise BridgeError(f"{option} is one of {listed(words)}, not {quoted(str(value))}{suggestion(str(value), words)}")
+        raise BridgeError(
+            f"{option} is one of {listed(words)}, not {quoted(str(value))}{suggestion(str(value), words)}"
+        )

@@ -1,10 +1,10 @@
 """Parameter blocks declared as annotated classes, and filled from the prototxt's tree.
 
-    class ExampleParameter(Fields):
-        axis: int = 1                   # optional, with Caffe's default
-        kernel_h: UInt | None = None    # optional, where presence matters
-        offset: tuple[UInt, ...] = ()   # repeated
-        filler: Filler                  # a nested block; all defaults when absent
+class ExampleParameter(Fields):
+    axis: int = 1                   # optional, with Caffe's default
+    kernel_h: UInt | None = None    # optional, where presence matters
+    offset: tuple[UInt, ...] = ()   # repeated
+    filler: Filler                  # a nested block; all defaults when absent
 """
 
 from __future__ import annotations

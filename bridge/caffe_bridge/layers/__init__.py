@@ -1,0 +1,27 @@
+"""All that is needed to write a layer. See docs/adding-a-layer.md."""
+
+from caffe_bridge.caffe.blocks import Filler
+from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.errors import Refusal
+from caffe_bridge.layers.base import Elementwise, Layer, WeightSpec
+from caffe_bridge.layers.graph import Graph, Value
+from caffe_bridge.layers.python import PythonLayer
+from caffe_bridge.layers.registry import register
+from caffe_bridge.shapes import Shape, axis_index, fixed
+
+__all__ = [
+    "Elementwise",
+    "Fields",
+    "Filler",
+    "Graph",
+    "Layer",
+    "PythonLayer",
+    "Refusal",
+    "Shape",
+    "UInt",
+    "Value",
+    "WeightSpec",
+    "axis_index",
+    "fixed",
+    "register",
+]
