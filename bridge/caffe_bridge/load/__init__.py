@@ -1,0 +1,1 @@
+"""From files to one Net, with every obstacle found on the way."""

@@ -1,0 +1,40 @@
+"""Finds the nets whose result in Caffe depends on blobs sharing memory by accident."""
+
+from collections.abc import Iterator
+
+from caffe_bridge.errors import quoted
+from caffe_bridge.layers.activations import Dropout
+from caffe_bridge.layers.arithmetic import Eltwise
+from caffe_bridge.layers.layout import Concat, Slice
+from caffe_bridge.net import Blob, Net, Node
+from caffe_bridge.shapes import examples
+
+_REMEDY = "here it has its plain meaning, so Caffe's numbers may differ; give its top a new name to make them agree"
+
+
+def accidents(net: Net) -> Iterator[tuple[Node, str]]:
+    last_read = {blob: index for index, node in enumerate(net.nodes) for blob in node.bottoms}
+    last_read.update(dict.fromkeys(net.outputs.values(), len(net.nodes)))
+    sharers: dict[Blob, list[Blob]] = {}
+    for index, node in enumerate(net.nodes):
+        layer = node.layer
+        if not (node.bottoms and node.tops and node.place):
+            continue
+        bottom, is_in_place = node.bottoms[0], node.tops[0].name == node.bottoms[0].name
+        group = sharers.setdefault(bottom, [bottom])
+        is_copy = isinstance(layer, Concat | Slice) and len(node.bottoms) == len(node.tops) == 1
+        is_view = layer.shares_memory or is_copy or (is_in_place and isinstance(layer, Dropout) and layer.factor == 1)
+        if is_in_place and not is_view:
+            group[:] = [blob for blob in group if last_read.get(blob, -1) > index]
+            if isinstance(layer, Eltwise) and layer.is_sum:
+                yield node, f"Caffe zeroes {quoted(bottom.name)} before an in-place SUM reads it; {_REMEDY}"
+            elif examples(bottom.shape) != examples(node.tops[0].shape):
+                yield node, f"it changes the shape of {quoted(bottom.name)} in place, which Caffe garbles; {_REMEDY}"
+            elif group:
+                yield (
+                    node,
+                    f"in Caffe it also overwrites {quoted(group[0].name)}, which shares its memory and is read later; {_REMEDY}",
+                )
+        if is_view or is_in_place:
+            group += node.tops
+            sharers.update(dict.fromkeys(node.tops, group))

@@ -1,0 +1,191 @@
+"""Reads a prototxt and its weights into a Net."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from caffe_bridge import files
+from caffe_bridge.caffe import caffemodel, definition, prototxt
+from caffe_bridge.caffe.stored import StoredLayer
+from caffe_bridge.errors import BridgeError, listed, quoted, suggestion
+from caffe_bridge.files import PathLike
+from caffe_bridge.layers.base import Role
+from caffe_bridge.load import aliasing, custom, preprocess, training, wiring
+from caffe_bridge.load.assembly import Assembly, LayerSummary, plain
+from caffe_bridge.load.findings import Findings
+from caffe_bridge.load.matching import Matcher
+from caffe_bridge.load.wiring import Cut, Wire, Wired
+from caffe_bridge.net import Blob, Net, Node
+from caffe_bridge.options import Options
+from caffe_bridge.ports import Port
+from caffe_bridge.shapes import Shape, examples, is_batch
+from caffe_bridge.weights import Array
+
+
+@dataclass(frozen=True)
+class Sources:
+    prototxt: Path
+    weights: Path | None
+
+    @staticmethod
+    def of(first: PathLike, second: PathLike | None) -> "Sources":
+        """The two files may come in either order."""
+        one, other = Path(first), None if second is None else Path(second)
+        if other is not None and _likeness_to_prototxt(other) > _likeness_to_prototxt(one):
+            return Sources(other, one)
+        return Sources(one, other)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.prototxt, *filter(None, [self.weights])]
+
+
+def _likeness_to_prototxt(path: Path) -> int:
+    by_name = {".prototxt": 1, ".caffemodel": -1, ".h5": -1}.get(path.suffix.lower(), 0)
+    try:
+        return by_name + (3 if prototxt.is_text(files.head(path)) else -3)
+    except BridgeError:
+        return by_name
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """With obstacles, `net` has only the parts that could be made out."""
+
+    net: Net
+    rows: list[LayerSummary]
+    findings: Findings
+    mean: Array | None
+
+
+def load(sources: Sources, options: Options, mean: Array | None = None) -> Loaded:
+    """A net that is ready to use. `mean` stands in for the file that the options name."""
+    loaded = examine(sources, options, mean)
+    loaded.findings.settle()
+    return loaded
+
+
+def examine(sources: Sources, options: Options, mean: Array | None = None, needs_weights: bool = True) -> Loaded:
+    """Everything that can be found out. Only a prototxt that cannot be parsed raises."""
+    findings = Findings(sources.prototxt)
+    stored: dict[str, StoredLayer] | None = {}
+    try:
+        if sources.weights and options.random_weights:
+            raise BridgeError(f"{sources.weights}: --random-weights would replace these weights; give one or the other")
+        stored = caffemodel.read(sources.weights) if sources.weights else {}
+    except BridgeError as error:
+        findings.general(str(error))
+        stored = None
+    try:
+        if mean is None and preprocess.is_wanted(options):
+            mean = preprocess.read_mean(options)
+    except BridgeError as error:
+        findings.general(str(error))
+    try:
+        text = definition.read(sources.prototxt, options.level, options.stages, findings.complain)
+    except BridgeError as error:
+        raise BridgeError(*error.problems, *findings.obstacles) from error
+
+    layers = wiring.wire(text.layers)
+    cut = wiring.cut(layers, options, findings)
+    is_random = options.random_weights or stored is None or not (needs_weights or sources.weights)
+    matcher = Matcher(text.layers, sources.weights, stored or {}, is_random, findings)
+    with custom.layers_from(options.custom_layers):
+        assembly = Assembly(cut, _start_shapes(layers, cut, matcher, options), matcher, options, findings)
+        assembly.run(mean)
+    matcher.report_missing()
+    for source in dict.fromkeys(assembly.unshaped.values()):
+        tops = listed(top.name for top in source.tops if top in assembly.unshaped)
+        cause = (
+            "is a data layer, as in a training net, and the prototxt does not give"
+            if training.is_data_layer(source.text)
+            else "does not give"
+        )
+        findings.refuse(
+            source.text,
+            f"it {cause} the shape of {tops}; {training.proposal(layers, stored or {}, options, set(assembly.unshaped))}",
+        )
+    net = _net(text.name, assembly)
+    _check_whole(net, cut, text.layers, options, findings)
+    return Loaded(net, assembly.rows, findings, mean)
+
+
+def _start_shapes(layers: list[Wired], cut: Cut, matcher: Matcher, options: Options) -> dict[Wire, Shape]:
+    """The shapes of the --from blobs, from the layers before them, whose obstacles do not count."""
+    if not cut.starts:
+        return {}
+    unheard = Findings(matcher.findings.source)
+    before = Cut(wiring.ancestors(layers, cut.starts), [], cut.starts, is_whole=False)
+    quiet = Matcher([layer.text for layer in layers], matcher.path, matcher.stored, True, unheard)
+    assembly = Assembly(before, {}, quiet, replace(options, dynamic=None, input_shapes={}), unheard)
+    assembly.run(None)
+    return {start: assembly.blobs[start].shape for start in cut.starts if start in assembly.blobs}
+
+
+def _net(name: str, assembly: Assembly) -> Net:
+    outputs: dict[str, Blob] = {}
+    wires = [wire for wire in assembly.cut.outputs if wire in assembly.blobs]
+    blobs = [blob for wire in wires for blob in (assembly.blobs[wire], *assembly.added.get(wire, ()))]
+    own_names = {blob.name for blob in blobs}
+    for blob in blobs:
+        public = blob.name
+        while public in assembly.inputs or public in outputs or (public != blob.name and public in own_names):
+            public += "_out"
+        outputs[public] = blob
+    roles, options = _roles(assembly.nodes), assembly.options
+    ports = []
+    for public, blob in assembly.inputs.items():
+        port, role = Port(public, blob.dtype, plain(blob.shape), examples(blob.shape)), roles.get(blob)
+        if blob.version < 0:
+            takes_pixels = bool(options.mean or options.scale) or blob.dtype == "uint8"
+            port = replace(
+                port,
+                layout=options.layout,
+                channel_order="rgb" if options.swap_rb else "bgr",
+                takes_pixels=takes_pixels,
+            )
+        ports.append(replace(port, role=role.kind, limits=role.limits) if role else port)
+    ends = [blob.shape for blob in (*assembly.inputs.values(), *outputs.values())]
+    is_batched = all(
+        shape
+        and is_batch(shape[0])
+        and not isinstance(shape[0], int)
+        and shape[0].name
+        and not any(map(is_batch, shape[1:]))
+        for shape in ends
+    )
+    return Net(
+        name, tuple(assembly.nodes), assembly.inputs, outputs, tuple(ports), is_batched and not assembly.mixes_samples
+    )
+
+
+def _roles(nodes: list[Node]) -> dict[Blob, Role]:
+    """What each blob's values mean to its readers, carried back through layers that only move them."""
+    roles: dict[Blob, Role] = {}
+    for node in reversed(nodes):
+        inherited = {roles.get(top) for top in node.tops}
+        if node.layer.moves_only and len(inherited) == 1 and (role := inherited.pop()):
+            roles.update(dict.fromkeys(node.bottoms, role))
+        roles.update(
+            {node.bottoms[index]: role for index, role in node.layer.roles(*(b.shape for b in node.bottoms)).items()}
+        )
+    return roles
+
+
+def _check_whole(
+    net: Net, cut: Cut, layers: tuple[definition.LayerText, ...], options: Options, findings: Findings
+) -> None:
+    names = [layer.header.name for layer in layers]
+    for name in options.keep_fp32:
+        if name not in names:
+            findings.general(
+                f"--keep-fp32: the net has no layer {quoted(name)}{suggestion(name, names, '`inspect` lists them')}"
+            )
+    if findings.obstacles:
+        return
+    if not cut.outputs:
+        findings.general(
+            f"{findings.source}: the net has no outputs at test time; name some with --to, or check --stage and --level"
+        )
+    if options.detections == "batched" and not any(node.layer.row_kind == "detections" for node in net.nodes):
+        findings.general("--detections batched needs a net that ends in a detection layer; leave it out")
+    findings.warnings += [f"{node.place}: {node.label}: {text}" for node, text in aliasing.accidents(net)]
