@@ -1,0 +1,55 @@
+"""Our custom ops. Each is a node in one domain with a model-local function, which is also its plugin's specification."""
+
+import functools
+from collections.abc import Collection
+from importlib import resources
+
+import onnx
+import onnx.inliner
+import onnx.parser
+
+DOMAIN = "caffe_bridge"
+OPSET = 17
+IR_VERSION = 8
+
+# With these on the node, TensorRT prefers a registered plugin to the function.
+PLUGIN_ATTRIBUTES = {"plugin_namespace": DOMAIN, "plugin_version": "1", "format_version": 1}
+
+
+@functools.cache
+def function(op_type: str) -> onnx.FunctionProto:
+    source = resources.files("caffe_bridge.export") / "functions" / f"{op_type}.onnxtxt"
+    return onnx.parser.parse_function(source.read_text(encoding="utf-8"))
+
+
+def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
+    """Inline our functions, but for the ops to keep, which stay as bare nodes that only a plugin can serve."""
+    ours = [each for each in model.functions if each.domain == DOMAIN]
+    others = [each for each in model.functions if each.domain != DOMAIN]
+    inlined = [each for each in ours if each.name not in keep]
+    if inlined:
+        calls = {node.output[0]: (node.name, node.doc_string) for node in model.graph.node if node.domain == DOMAIN}
+        # The inliner copies its whole model twice, so it is shown the weights' names and not their values.
+        names = [onnx.ValueInfoProto(name=tensor.name) for tensor in model.graph.initializer]
+        graph = onnx.helper.make_graph(model.graph.node, "bare", [*model.graph.input, *names], model.graph.output)
+        bare = onnx.helper.make_model(
+            graph, functions=inlined, opset_imports=model.opset_import, ir_version=model.ir_version
+        )
+        nodes = list(onnx.inliner.inline_local_functions(bare).graph.node)
+        _name_after_calls(nodes, calls)
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
+    del model.functions[:]
+    model.functions.extend(others)
+    if not others and all(node.domain != DOMAIN for node in model.graph.node):
+        for opset in [each for each in model.opset_import if each.domain == DOMAIN]:
+            model.opset_import.remove(opset)
+
+
+def _name_after_calls(nodes: list[onnx.NodeProto], calls: dict[str, tuple[str, str]]) -> None:
+    """A function's nodes have no names, and end with the one that gives the call's output."""
+    name, label = "", ""
+    for position, node in reversed(list(enumerate(nodes))):
+        name, label = calls.get(node.output[0], (name, label))
+        if not node.name:
+            node.name, node.doc_string = f"{name}/{node.op_type}_{position}", label

@@ -1,0 +1,41 @@
+"""Writes a loaded net as an ONNX file that records how it was made."""
+
+from pathlib import Path
+
+from caffe_bridge.export import custom_ops, lowering, record, writer
+from caffe_bridge.export.protos import Skeleton
+from caffe_bridge.load.loader import Loaded, Sources
+from caffe_bridge.options import Options
+from caffe_bridge.ports import Port
+from caffe_bridge.shapes import examples
+
+
+def export(loaded: Loaded, sources: Sources, options: Options, path: Path) -> tuple[record.Record, int, list[Path]]:
+    """Gives the record, the number of nodes, and the files written."""
+    net = loaded.net
+    lowered = lowering.lower(net, options)
+    skeleton = Skeleton(lowered, net.name)
+    names = skeleton.names
+    made = record.Record(
+        prototxt=sources.prototxt.name,
+        weights=sources.weights.name if sources.weights else None,
+        options=options,
+        mean=loaded.mean,
+        inputs=net.ports,
+        outputs=tuple(
+            Port(name, blob.dtype, tuple(skeleton.shape(lowered.outputs[name]) or ()), examples(blob.shape))
+            for name, blob in net.outputs.items()
+        ),
+        blobs={blob.key: names[value] for blob, value in lowered.blobs.items()},
+        evidence={
+            top.key: [names.get(value) if value.constant is None else None for value in values]
+            for top, values in lowered.evidence.items()
+        },
+        half_blobs=[blob.key for blob in lowered.half_blobs],
+        independent_samples=net.has_independent_samples,
+    )
+    model = skeleton.model
+    model.metadata_props.add(key=record.KEY, value=made.dumps())
+    if options.standard_ops:
+        custom_ops.resolve(model)
+    return made, len(model.graph.node), writer.write(model, skeleton.constants, path)

@@ -1,0 +1,113 @@
+"""Which steps of a half-precision model run in fp16. See docs/precision.md."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from caffe_bridge.export.builder import Builder
+from caffe_bridge.export.fusion import Step
+from caffe_bridge.layers.graph import Value
+from caffe_bridge.net import Blob, Net
+from caffe_bridge.weights import Weights
+
+HALF = np.finfo(np.float16)
+
+
+def index_bottoms(step: Step) -> set[int]:
+    """The bottoms that go straight to whole numbers, and so keep their type whatever the step's is."""
+    roles = step.head.layer.roles(*(bottom.shape for bottom in step.head.bottoms))
+    return {position for position, role in roles.items() if role.kind == "index"}
+
+
+def _value_bottoms(step: Step) -> list[Blob]:
+    indices = index_bottoms(step)
+    return [bottom for position, bottom in enumerate(step.head.bottoms) if position not in indices]
+
+
+def half_steps(net: Net, steps: list[Step], keep_fp32: Collection[str]) -> set[Step]:
+    safe = set(steps) - _unsafe(steps) - _feeding_exact_values(steps)
+    safe -= {step for step in steps if any(node.name in keep_fp32 for node in step.nodes)}
+    return _with_few_casts(net, steps, safe)
+
+
+def _unsafe(steps: list[Step]) -> set[Step]:
+    """A wide blob is one that fp16 may not hold. Whatever makes or reads one stays in fp32."""
+    wide: set[Blob] = set()
+    unsafe = set()
+    for step in steps:
+        layer, fits = step.head.layer, _constants_fit(step)
+        # An epsilon that fp16 loses as a constant would be lost from the result too.
+        adds_epsilon = not fits and not layer.is_heavy and not layer.needs_fp32()
+        flags = [bottom in wide for bottom in step.head.bottoms]
+        wide.update(top for index, top in enumerate(step.tops) if adds_epsilon or layer.is_wide(index, flags))
+        if not fits or layer.needs_fp32() or wide.intersection([*_value_bottoms(step), *step.tops]):
+            unsafe.add(step)
+    return unsafe
+
+
+def _constants_fit(step: Step) -> bool:
+    """Lower the step on trial, and see that no constant overflows fp16 or lies wholly below its normal range."""
+    trial = Builder(float_type="float16")
+    tops = step.lower(trial, [Value(trial, "float16", bottom.shape) for bottom in step.head.bottoms])
+    for value in {*tops, *(value for op in trial.needed(tops) for value in op.reads())}:
+        if value.dtype == "float16" and value.constant is not None:
+            chunks = value.constant.chunks() if isinstance(value.constant, Weights) else [value.constant]
+            largest = max(float(np.abs(chunk).max(initial=0)) for chunk in chunks)
+            if largest > HALF.max or 0 < largest < HALF.smallest_normal:
+                return False
+    return True
+
+
+def _feeding_exact_values(steps: list[Step]) -> set[Step]:
+    """Indices and box coordinates must not be rounded on their way from an input."""
+    exact: set[Blob] = set()
+    feeding = set()
+    for step in reversed(steps):
+        head = step.head
+        if exact.intersection(step.tops):
+            feeding.add(step)
+            exact.update(() if head.layer.is_heavy else head.bottoms)
+        roles = head.layer.roles(*(bottom.shape for bottom in head.bottoms))
+        exact.update(
+            head.bottoms[position] for position, role in roles.items() if role.is_exact and not head.layer.row_kind
+        )
+    return feeding
+
+
+def _with_few_casts(net: Net, steps: list[Step], safe: set[Step]) -> set[Step]:
+    """Heavy steps run in fp16. Each connected run of light ones takes whichever precision needs fewer casts."""
+    touching: dict[Blob, list[Step | None]] = defaultdict(list)
+    for blob in (*net.inputs.values(), *net.outputs.values()):
+        touching[blob].append(None)
+    for step in steps:
+        for blob in (*_value_bottoms(step), *step.tops):
+            touching[blob].append(step)
+    half = set(safe)
+
+    def casts(blobs: set[Blob], chosen: Collection[Step], others: Collection[Step]) -> int:
+        return sum(
+            len({step in chosen or (step in half and step not in others) for step in touching[blob]}) - 1
+            for blob in blobs
+        )
+
+    light = [step for step in steps if step in safe and not step.head.layer.is_heavy]
+    for run in _connected(light, touching):
+        blobs = {blob for step in run for blob in (*_value_bottoms(step), *step.tops)}
+        if casts(blobs, (), run) < casts(blobs, run, ()):
+            half -= run
+    return half
+
+
+def _connected(steps: list[Step], touching: dict[Blob, list[Step | None]]) -> Iterator[set[Step]]:
+    unseen = set(steps)
+    for first in steps:
+        run, pending = set(), [first]
+        while pending:
+            step = pending.pop()
+            if step in unseen:
+                unseen.remove(step)
+                run.add(step)
+                pending += [other for blob in (*step.head.bottoms, *step.tops) for other in touching[blob] if other]
+        if run:
+            yield run
