@@ -1,1 +1,65 @@
-"""Take Caffe models to ONNX and TensorRT, and prove the numbers."""
+"""Take Caffe models to ONNX and TensorRT, and prove the numbers. See docs/python.md.
+
+Each name is imported on first use, so that importing the package loads nothing heavy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from caffe_bridge.commands.build import build
+    from caffe_bridge.commands.convert import Conversion, convert
+    from caffe_bridge.commands.inspect import Inspection, inspect
+    from caffe_bridge.commands.package import Package, package
+    from caffe_bridge.commands.run import Latency, measure_latency, run
+    from caffe_bridge.commands.verify import verify
+    from caffe_bridge.engine.record import EngineRecord
+    from caffe_bridge.errors import BridgeError
+    from caffe_bridge.layers.l2norm import l2norm, l2norm_backward
+    from caffe_bridge.layers.reduction import reduction, reduction_backward
+    from caffe_bridge.options import Options
+    from caffe_bridge.parity.results import Verification
+
+_HOMES = {
+    "commands.build": ["build"],
+    "commands.convert": ["Conversion", "convert"],
+    "commands.inspect": ["Inspection", "inspect"],
+    "commands.package": ["Package", "package"],
+    "commands.run": ["Latency", "measure_latency", "run"],
+    "commands.verify": ["verify"],
+    "engine.record": ["EngineRecord"],
+    "errors": ["BridgeError"],
+    "layers.l2norm": ["l2norm", "l2norm_backward"],
+    "layers.reduction": ["reduction", "reduction_backward"],
+    "options": ["Options"],
+    "parity.results": ["Verification"],
+}
+
+__all__ = [
+    "BridgeError",
+    "Conversion",
+    "EngineRecord",
+    "Inspection",
+    "Latency",
+    "Options",
+    "Package",
+    "Verification",
+    "build",
+    "convert",
+    "inspect",
+    "l2norm",
+    "l2norm_backward",
+    "measure_latency",
+    "package",
+    "reduction",
+    "reduction_backward",
+    "run",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> object:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from caffe_bridge.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""The command line: arguments and printing only. Exit status: 0 done, 1 the results differ, 2 bad input or usage."""
+
+import io
+import logging
+import signal
+import sys
+
+from caffe_bridge import progress
+from caffe_bridge.cli import printing
+from caffe_bridge.cli.app import app
+from caffe_bridge.errors import BridgeError, log
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        printing.aside("warning" if record.levelno >= logging.WARNING else "note", record.getMessage())
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+    progress.wanted.set(True)
+    # Unwinding lets a half-written file be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="caffe-bridge")
+    except BridgeError as error:
+        problems = error.problems
+    except MemoryError:
+        problems = ("there is not enough memory for this model; try a smaller --input-shape",)
+    except OSError as error:
+        problems = (f"{error.filename or 'the system'}: {error.strerror or error}",)
+    else:
+        return
+    for problem in problems:
+        printing.aside("error", problem)
+    sys.exit(2)

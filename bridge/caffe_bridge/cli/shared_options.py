@@ -1,0 +1,86 @@
+"""The options that every command with a NET shares, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from caffe_bridge.cli import parsing
+from caffe_bridge.options import Options
+
+Texts = list[str] | None
+
+
+def _options(
+    input_shape: Annotated[
+        Texts, Option(metavar="NAME:DIMS", help="Give or replace an input's shape; a letter varies: data:Nx3x224x224.")
+    ] = None,
+    from_: Annotated[Texts, Option("--from", metavar="A,B", help="Start the net at these blobs.")] = None,
+    to: Annotated[Texts, Option(metavar="C,D", help="End the net at these blobs.")] = None,
+    stage: Annotated[Texts, Option(metavar="NAME", help="Add a stage to Caffe's net state.")] = None,
+    level: Annotated[int, Option(metavar="N", help="The level of Caffe's net state.")] = 0,
+    l2_over: Annotated[
+        str | None, Option(metavar="sample|channels", help="Settle an L2 norm whose fork is not clear.")
+    ] = None,
+    random_weights: Annotated[bool, Option("--random-weights", help="Use seeded weights, with no caffemodel.")] = False,
+    custom_layers: Annotated[
+        Path | None, Option(metavar="FILE.py", help="Run this file to register your own layers.")
+    ] = None,
+    dynamic: Annotated[
+        str | None, Option(metavar="batch|spatial|all", help="Let those axes of every input vary.")
+    ] = None,
+    mean: Annotated[
+        str | None, Option(metavar="B,G,R|FILE", help="Subtract this mean: numbers, .binaryproto or .npy.")
+    ] = None,
+    scale: Annotated[str | None, Option(metavar="S|B,G,R", help="Multiply by this, after the mean.")] = None,
+    swap_rb: Annotated[bool, Option("--swap-rb", help="The caller feeds red and blue the other way round.")] = False,
+    layout: Annotated[str, Option(metavar="nchw|nhwc", help="The layout that the caller feeds.")] = "nchw",
+    input_type: Annotated[str, Option(metavar="float32|uint8", help="The type that the caller feeds.")] = "float32",
+    precision: Annotated[str, Option(metavar="fp32|fp16", help="fp16 is used inside, wherever it is safe.")] = "fp32",
+    keep_fp32: Annotated[Texts, Option(metavar="A,B", help="Keep these layers in fp32.")] = None,
+    detections: Annotated[str, Option(metavar="caffe|batched", help="The layout of a detector's output.")] = "caffe",
+    standard_ops: Annotated[bool, Option("--standard-ops", help="Inline our custom ops.")] = False,
+) -> Options:
+    # Options checks the words itself, and names the nearest right one.
+    words: dict[str, Any] = {
+        "l2_over": l2_over,
+        "dynamic": dynamic,
+        "layout": layout,
+        "input_type": input_type,
+        "precision": precision,
+        "detections": detections,
+    }
+    return Options(
+        input_shapes=parsing.shapes("--input-shape", input_shape),
+        from_blobs=parsing.names(from_),
+        to_blobs=parsing.names(to),
+        stages=stage or (),
+        level=level,
+        random_weights=random_weights,
+        custom_layers=custom_layers,
+        mean=parsing.numbers_or_file("--mean", mean),
+        scale=parsing.numbers("--scale", scale),
+        swap_rb=swap_rb,
+        keep_fp32=parsing.names(keep_fp32),
+        standard_ops=standard_ops,
+        **words,
+    )
+
+
+def with_net_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces the command's first parameter, `options`, with the flags that make it."""
+    shared = inspect.signature(_options).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> None:
+        command(_options(**{name: values.pop(name) for name in shared}), **values)
+
+    parameters = [*own, *shared.values()]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    del wrapper.__wrapped__
+    return wrapper

@@ -1,0 +1,1 @@
+"""The typed functions behind the commands. Only the command line prints or exits."""

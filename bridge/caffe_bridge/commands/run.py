@@ -1,0 +1,110 @@
+"""`run`, and `run --time`."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from caffe_bridge import arrays, feeds, files, progress
+from caffe_bridge.commands.convert import option_files
+from caffe_bridge.errors import BridgeError
+from caffe_bridge.feeds import Inputs
+from caffe_bridge.files import PathLike
+from caffe_bridge.kinds import kind_of
+from caffe_bridge.options import Options
+from caffe_bridge.runners.base import Runner
+from caffe_bridge.weights import Array
+
+_WARM_UP = (3, 0.3)
+_TIMED = (20, 3.0)
+_MOST_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Wall-clock time of whole calls, with the copies to and from a GPU."""
+
+    runner: str
+    runs: int
+    median_ms: float
+    p99_ms: float
+
+
+def _runner(model: PathLike, weights: PathLike | None, options: Options | None, device: int) -> Runner:
+    path, kind = Path(model), kind_of(Path(model))
+    if kind == "caffe":
+        from caffe_bridge.load import loader
+        from caffe_bridge.runners.reference import ReferenceRunner
+
+        if options and options.precision != "fp32":
+            raise BridgeError("the reference runs in fp32; to run in half precision, convert first")
+        return ReferenceRunner(loader.load(loader.Sources.of(model, weights), options or Options()).net)
+    if weights is not None or options not in (None, Options()):
+        raise BridgeError(f"{path}: already holds its weights and options; give those only with a prototxt")
+    if kind == "onnx":
+        from caffe_bridge import onnx_file
+        from caffe_bridge.runners.ort import OrtRunner
+
+        return OrtRunner(onnx_file.read(path))
+
+    from caffe_bridge.engine.record import EngineRecord
+    from caffe_bridge.runners.tensorrt import EngineRunner
+
+    return EngineRunner(path, EngineRecord.of(path), device)
+
+
+def run(
+    model: PathLike,
+    weights: PathLike | None = None,
+    *,
+    inputs: Inputs,
+    output: PathLike | None = None,
+    options: Options | None = None,
+    device: int = 0,
+) -> dict[str, Array]:
+    """Run a prototxt in the NumPy reference, an ONNX file in onnxruntime, or an engine in TensorRT."""
+    if output is not None:
+        files.check_output(
+            Path(output), [model, f"{model}.json", weights, *feeds.paths(inputs), *option_files(options or Options())]
+        )
+    with _runner(model, weights, options, device) as runner:
+        outputs = runner.run(feeds.given(inputs, runner.inputs).values)
+    if output is not None:
+        arrays.write(Path(output), outputs)
+    return outputs
+
+
+def measure_latency(
+    model: PathLike,
+    weights: PathLike | None = None,
+    *,
+    inputs: Inputs | None = None,
+    options: Options | None = None,
+    device: int = 0,
+) -> Latency:
+    """Time a model after a warm-up. With no inputs it gets seeded ones."""
+    with _runner(model, weights, options, device) as runner, progress.task("Timing"):
+        ports = runner.inputs
+        given = (
+            feeds.seeded(ports, {port.name: port.example for port in ports}, 0)
+            if inputs is None
+            else feeds.given(inputs, ports)
+        )
+
+        def timed(least_runs: int, least_seconds: float) -> list[float]:
+            seconds: list[float] = []
+            while len(seconds) < least_runs or (sum(seconds) < least_seconds and len(seconds) < _MOST_RUNS):
+                start = time.perf_counter()
+                runner.run(given.values)
+                seconds.append(time.perf_counter() - start)
+            return seconds
+
+        shown = progress.wanted.set(False)
+        try:
+            timed(*_WARM_UP)
+            seconds = timed(*_TIMED)
+        finally:
+            progress.wanted.reset(shown)
+    median, slow = np.percentile(seconds, [50, 99]) * 1000
+    return Latency(runner.title, len(seconds), float(median), float(slow))

@@ -1,0 +1,1 @@
+"""Comparing back ends, and saying where they first part."""

@@ -1,0 +1,1 @@
+"""NumPy, onnxruntime and TensorRT behind one interface."""
