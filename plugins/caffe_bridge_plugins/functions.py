@@ -160,7 +160,7 @@ def _run(operation: Operation, inputs: dict[str, CudaArray], out: CudaArray | No
         # pycuda can launch only on the default stream and on streams of its own.
         own_stream = stream if pycuda_launcher.is_stream(stream) else None
         suits_pycuda = own_stream is not None or (handle == 0 and pycuda_launcher.is_array(inputs["x"]))
-        if suits_pycuda and pycuda_launcher.can_launch():
+        if suits_pycuda and pycuda_launcher.is_current():
             pycuda_launcher.run(launches, own_stream, device)
         else:
             kernels = launcher.current()

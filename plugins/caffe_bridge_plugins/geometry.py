@@ -14,8 +14,10 @@ from caffe_bridge_plugins.launch import (
 )
 
 BLOCK = 256
-LARGEST_BLOCK = 1024
-LARGEST_COLUMN_BLOCK = 512
+# With 1,024 threads each would have 64 registers, and the kernels that hold most would spill.
+LARGEST_BLOCK = 512
+# How many vectors of a row one thread may keep in registers.
+HELD = (4, 8, 16)
 # Vectors that a thread of a streamed row kernel loads before it uses any; TILE in rows.cu.
 TILE = 4
 # Long rows are split until there are this many blocks, which also bounds the workspace.
@@ -65,11 +67,9 @@ def choose(
     # An unaligned row may start at the last element of a 16-byte frame.
     vectors = ceil_div(extent.width * size + (0 if aligned else VECTOR_BYTES - size), VECTOR_BYTES)
     if work in (Pass.L2NORM, Pass.L2NORM_BACKWARD):
-        # The backward pass holds two inputs. Eight vectors of each do not fit in registers, so dy is then staged.
-        is_backward = work is Pass.L2NORM_BACKWARD
-        held = 4 if vectors <= 4 * (LARGEST_BLOCK if is_backward else BLOCK) else 8
+        held = next((held for held in HELD if vectors <= held * LARGEST_BLOCK), HELD[-1])
         lanes = power_of_two_above(ceil_div(vectors, held))
-        shared_bytes = WARP_SUMS_BYTES + (vectors * VECTOR_BYTES if is_backward and held == 8 else 0)
+        shared_bytes = WARP_SUMS_BYTES + (vectors * VECTOR_BYTES if _is_staged(work, held) else 0)
         if lanes <= LARGEST_BLOCK and shared_bytes <= shared_limit:
             rows = max(BLOCK // lanes, 1)
             kernel = _held_rows_kernel(work, dtype, held, aligned)
@@ -90,11 +90,11 @@ def _columns(work: Pass, dtype: str, extent: Extent, alignment: int) -> Geometry
         vector_bytes = size
     held = _held_channels(vector_bytes)
     down = power_of_two_above(ceil_div(extent.width, held))
-    across = min(max(BLOCK // down, _LINE_BYTES // vector_bytes), LARGEST_COLUMN_BLOCK // down)
+    across = min(max(BLOCK // down, _LINE_BYTES // vector_bytes), LARGEST_BLOCK // down)
     if across * vector_bytes < _SECTOR_BYTES:
         # Holding so many channels would leave each load less than a memory sector wide.
         held, across = 0, _LINE_BYTES // vector_bytes
-        down = LARGEST_COLUMN_BLOCK // across
+        down = LARGEST_BLOCK // across
     length = vector_bytes // size
     sums = 2 if work is Pass.L2NORM_BACKWARD else 1
     blocks = ceil_div(extent.outer * extent.inner // length, across)
@@ -110,8 +110,13 @@ def _held_channels(vector_bytes: int) -> int:
     return 8 if vector_bytes == VECTOR_BYTES else 16
 
 
+def _is_staged(work: Pass, held: int) -> bool:
+    """The backward pass holds two inputs. Where both do not fit in registers, dy waits in shared memory."""
+    return work is Pass.L2NORM_BACKWARD and held == HELD[-1]
+
+
 def _held_rows_kernel(work: Pass, dtype: str, held: int, aligned: bool) -> Kernel:
-    staged = work is Pass.L2NORM_BACKWARD and held == 8
+    staged = _is_staged(work, held)
     name = f"{work.name.lower()}_{dtype}_rows_held{held}_{'aligned' if aligned else 'unaligned'}"
     function = f"held_rows<{work.value}, {dtype}, {held}, {int(aligned)}, {int(staged)}>"
     return Kernel(name, "rows.cu", function, "Work", LARGEST_BLOCK, wants_large_shared=staged)
@@ -127,7 +132,7 @@ def _columns_kernel(work: Pass, dtype: str, vector_bytes: int, held: int) -> Ker
     length = vector_bytes // ITEM_SIZES[dtype]
     arguments = f"{work.value}, {dtype}, {length}"
     function = f"held_columns<{arguments}, {held}>" if held else f"streamed_columns<{arguments}>"
-    return Kernel(name, "columns.cu", function, "Work", LARGEST_COLUMN_BLOCK)
+    return Kernel(name, "columns.cu", function, "Work", LARGEST_BLOCK)
 
 
 def variants() -> list[Kernel]:
@@ -136,7 +141,7 @@ def variants() -> list[Kernel]:
     for dtype in ITEM_SIZES:
         kernels += [_streamed_rows_kernel(work, dtype, aligned) for work in Pass for aligned in (True, False)]
         for work in (Pass.L2NORM, Pass.L2NORM_BACKWARD):
-            kernels += [_held_rows_kernel(work, dtype, held, aligned) for held in (4, 8) for aligned in (True, False)]
+            kernels += [_held_rows_kernel(work, dtype, held, aligned) for held in HELD for aligned in (True, False)]
             for size in _column_vector_sizes(dtype):
                 kernels += [_columns_kernel(work, dtype, size, held) for held in (_held_channels(size), 0)]
     return kernels

@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from caffe_bridge_plugins import compiler, driver
@@ -20,15 +20,15 @@ class Launcher:
         self._functions: dict[Kernel, Any] = {}
         self._loading = threading.Lock()
 
-    def load(self, kernels: Iterable[Kernel]) -> None:
+    def load(self, kernels: Iterable[Kernel], cubin: Callable[[Kernel, int], bytes] = compiler.cubin) -> None:
         """Everything slow, and everything that a stream capture forbids, happens here."""
         with self._loading, driver.entered(self._context):
             for kernel in kernels:
                 if kernel not in self._functions:
-                    self._functions[kernel] = self._load(kernel)
+                    self._functions[kernel] = self._load(kernel, cubin(kernel, self._architecture))
 
-    def _load(self, kernel: Kernel) -> Any:
-        module = driver.call("cuModuleLoadData", compiler.cubin(kernel, self._architecture))
+    def _load(self, kernel: Kernel, code: bytes) -> Any:
+        module = driver.call("cuModuleLoadData", code)
         function = driver.call("cuModuleGetFunction", module, kernel.name.encode())
         if kernel.wants_large_shared:
             attribute = driver.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

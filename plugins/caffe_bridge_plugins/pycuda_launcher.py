@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,32 +25,55 @@ def is_stream(value: object) -> bool:
     return _is_instance(value, "pycuda.driver", "Stream")
 
 
+class _Retained(threading.local):
+    """Primary contexts by device. pycuda frees an object only in the thread that made its context object."""
+
+    def __init__(self) -> None:
+        self.contexts: dict[int, Any] = {}
+
+
+# They are kept while the thread lives, since pycuda leaves a primary context current when it releases one.
+_retained = _Retained()
+
+
 @contextlib.contextmanager
-def _pycuda(device: int) -> Iterator[Any]:
-    """pycuda.driver, in a context that it knows: it keeps its own stack, and sees none that others made current."""
-    try:
-        import pycuda.driver as cuda
-    except ImportError as error:
-        raise PluginError(f"allocating the result needs pycuda; pass `out`, or {install_hint('gpu')}") from error
-    try:
-        current = cuda.Context.get_current()
-        if current is not None and current.handle == driver.current_context():
-            yield cuda
-            return
-        cuda.Device(device).retain_primary_context().push()
+def primary_context(device: int) -> Iterator[None]:
+    """Enter a GPU's primary context through pycuda, which keeps its own stack and sees no context that others push."""
+    import pycuda.driver as cuda
+
+    if device not in _retained.contexts:
+        _retained.contexts[device] = cuda.Device(device).retain_primary_context()
+    # pycuda replaces what it takes to be the current context, so that must be the current one.
+    known = cuda.Context.get_current()
+    with contextlib.nullcontext() if known is None else driver.entered(known.handle):
+        _retained.contexts[device].push()
         try:
-            yield cuda
+            yield
         finally:
             cuda.Context.pop()
-    except cuda.Error as error:
-        raise PluginError(f"pycuda failed: {error}") from error
+
+
+def is_current() -> bool:
+    """Whether the current context is one that pycuda made current."""
+    import pycuda.driver as cuda
+
+    known = cuda.Context.get_current()
+    return known is not None and known.handle == driver.current_context()
 
 
 def empty(shape: Shape, dtype: str, device: int) -> Any:
-    with _pycuda(device):
+    """A new GPUArray."""
+    try:
+        import pycuda.driver as cuda
         from pycuda import gpuarray
-
-        return gpuarray.empty(shape, dtype)
+    except ImportError as error:
+        raise PluginError(f"allocating the result needs pycuda; pass `out`, or {install_hint('gpu')}") from error
+    is_ready = is_current() and driver.current_device() == device
+    try:
+        with contextlib.nullcontext() if is_ready else primary_context(device):
+            return gpuarray.empty(shape, dtype)
+    except cuda.Error as error:
+        raise PluginError(f"the result could not be allocated: {error}") from error
 
 
 def _load(kernel: Kernel, device: int) -> Any:
@@ -69,25 +93,19 @@ def _loader() -> Any:
     return context_dependent_memoize(_load)
 
 
-def can_launch() -> bool:
-    """Whether the current context is one that pycuda made current."""
+def run(launches: Iterable[Launch], stream: Any, device: int) -> None:
+    """Launch in pycuda's current context, on one of its Streams or, with None, on the default stream."""
+    import numpy as np
     import pycuda.driver as cuda
 
-    current = cuda.Context.get_current()
-    return current is not None and current.handle == driver.current_context()
-
-
-def run(launches: Iterable[Launch], stream: Any, device: int) -> None:
-    """Launch on a pycuda Stream, or with None on the default stream."""
-    import numpy as np
-
-    with _pycuda(device):
-        for launch in launches:
+    for launch in launches:
+        try:
             _loader()(launch.kernel, device)(
-                np.frombuffer(launch.arguments, f"V{len(launch.arguments)}")[0],
+                np.void(launch.arguments),
                 grid=(launch.blocks, 1),
                 block=(*launch.threads, 1),
                 shared=launch.shared_bytes,
-                # Given no stream, pycuda still does not wait.
                 stream=stream,
             )
+        except cuda.Error as error:
+            raise PluginError(f"kernel {launch.kernel.name} was not launched: {error}") from error

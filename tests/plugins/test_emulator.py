@@ -1,0 +1,42 @@
+"""The emulator catches the mistakes that it is there to catch: each is planted in a kernel's real source."""
+
+import numpy as np
+import pytest
+
+from caffe_bridge_plugins import compiler
+from caffe_bridge_plugins.operations.sums import L2Norm, Reduction
+from tests.plugins.devices import compute, random
+from tests.plugins.emulation import Emulator, KernelFault, build_emulator
+from tests.plugins.sum_cases import check_l2norm
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "shape", "fault"),
+    [
+        ("    __syncthreads();\n", "", (1, 2048), "race: no barrier"),
+        ("const int warps =", "if (threadIdx.x < 64) __syncthreads(); const int warps =", (1, 2048), "divergent barrier"),
+        ("if (distance < lanes)", "if (distance < lanes && threadIdx.x > 0)", (1, 2048), "divergent shuffle"),
+        ("first + i < width) values.put", "first + i <= width) values.put", (1, 37), "out of bounds: read of 4 bytes"),
+        ("first + i < width) address[i]", "first + i <= width) address[i]", (1, 37), "out of bounds: write of 4 bytes"),
+        ("warp_sums[s * WARP + threadIdx.x / WARP]", "warp_sums[threadIdx.x]", (1, 2048), "of 256 in shared memory"),
+        ("address) % 16 == 0", "address) % 4 == 0", (1, 37), "misaligned write of 16 bytes"),
+    ],
+    ids=["missing barrier", "divergent barrier", "divergent shuffle", "read", "write", "shared", "misaligned"],
+)
+def test_a_planted_bug_is_caught(emulator, right, wrong, shape, fault):
+    source = compiler.kernel_files()["rows.cu"]
+    assert source.count(right) == 1
+    kernels = sorted(L2Norm((1,), 0, 0, 0).kernels([shape], "float32", Emulator.shared_limit), key=str)
+    shifts = (0, 1) if "misaligned" in fault else (0, 0)
+    check_l2norm(emulator, random(shape), shifts=shifts)
+    folder = build_emulator(kernels, {"rows.cu": source.replace(right, wrong)})
+    with Emulator(folder) as broken, pytest.raises(KernelFault, match=fault):
+        check_l2norm(broken, random(shape), shifts=shifts)
+
+
+def test_halves_are_converted_as_numpy_converts_them(emulator):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(-1, 1)
+    for coeff in (1.0, 1.5, 0.3):
+        with np.errstate(all="ignore"):
+            expected = (halves[:, 0].astype(np.float32) * np.float32(coeff)).astype(np.float16)
+        np.testing.assert_array_equal(compute(emulator, Reduction(1, 1, coeff), halves), expected)

@@ -1,0 +1,70 @@
+"""The choice of kernel."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from caffe_bridge_plugins import geometry
+from caffe_bridge_plugins.geometry import Extent, Pass, choose
+from caffe_bridge_plugins.launch import DEFAULT_SHARED_LIMIT
+from tests.plugins.emulation import H100_SHARED_LIMIT
+
+FORWARD, BACKWARD = Pass.L2NORM, Pass.L2NORM_BACKWARD
+
+
+@pytest.mark.parametrize(
+    ("work", "dtype", "shape", "kernel", "blocks", "threads"),
+    [
+        (FORWARD, "float32", (1000, 1), "rows_held4_unaligned", 4, (1, 256)),
+        (FORWARD, "float32", (1024, 128), "rows_held4_aligned", 32, (8, 32)),
+        (FORWARD, "float16", (1024, 128), "rows_held4_aligned", 16, (4, 64)),
+        (FORWARD, "float32", (256, 512), "rows_held4_aligned", 32, (32, 8)),
+        (FORWARD, "float32", (10, 8192), "rows_held4_aligned", 10, (512, 1)),
+        (FORWARD, "float32", (10, 8196), "rows_held8_aligned", 10, (512, 1)),
+        (FORWARD, "float32", (10, 32768), "rows_held16_aligned", 10, (512, 1)),
+        (BACKWARD, "float32", (10, 32768), "rows_held16_aligned", 10, (512, 1)),
+        (FORWARD, "float32", (10, 32772), "rows_streamed_aligned", 40, (256, 1)),
+        (FORWARD, "float32", (5000, 32772), "rows_streamed_aligned", 5000, (256, 1)),
+        (FORWARD, "float32", (1, 2**26), "rows_streamed_aligned", 2048, (256, 1)),
+        (Pass.REDUCTION, "float32", (1024, 128), "rows_streamed_aligned", 32, (8, 32)),
+        (FORWARD, "float32", (8, 512, 38 * 38), "columns_held8_16bytes", 361, (8, 64)),
+        (FORWARD, "float16", (16, 512, 38 * 38), "columns_held16_8bytes", 361, (16, 32)),
+        (FORWARD, "float32", (1, 1024, 19 * 19), "columns_held16_4bytes", 46, (8, 64)),
+        (FORWARD, "float32", (1, 4096, 64), "columns_streamed_16bytes", 2, (8, 64)),
+    ],
+)
+def test_known_shapes(work, dtype, shape, kernel, blocks, threads):
+    chosen = choose(work, dtype, Extent(*shape), 16, H100_SHARED_LIMIT)
+    assert (chosen.kernel.name, chosen.blocks, chosen.threads) == (
+        f"{work.name.lower()}_{dtype}_{kernel}",
+        blocks,
+        threads,
+    )
+
+
+def test_staging_needs_the_shared_memory():
+    assert "streamed" in choose(BACKWARD, "float32", Extent(10, 32768), 16, 99 * 1024).kernel.name
+
+
+sizes = st.integers(0, 22).flatmap(lambda power: st.integers(max(2**power - 9, 1), 2**power + 9))
+VARIANTS = set(geometry.variants())
+
+
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(
+    work=st.sampled_from(Pass),
+    dtype=st.sampled_from(["float32", "float16"]),
+    extent=st.builds(Extent, sizes, sizes, st.just(1) | sizes),
+    alignment=st.sampled_from([4, 8, 16]),
+    limit=st.sampled_from([DEFAULT_SHARED_LIMIT, 99 * 1024, H100_SHARED_LIMIT]),
+)
+def test_any_shape_gets_a_launch_that_a_gpu_accepts(work, dtype, extent, alignment, limit):
+    if work not in (FORWARD, BACKWARD):
+        extent = Extent(extent.outer, extent.width)
+    chosen = choose(work, dtype, extent, alignment, limit)
+    threads = chosen.threads[0] * chosen.threads[1]
+    assert chosen.kernel in VARIANTS
+    assert threads % 32 == 0 and threads <= chosen.kernel.most_threads
+    assert chosen.shared_bytes <= (limit if chosen.kernel.wants_large_shared else DEFAULT_SHARED_LIMIT)
+    assert chosen.parts == 1 or (chosen.threads[1] == 1 and 8 * chosen.blocks <= geometry.WORKSPACE_BYTES)
+    assert 0 < chosen.blocks < 2**31 or extent.outer * extent.width * extent.inner > 2**36

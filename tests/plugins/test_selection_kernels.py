@@ -1,0 +1,73 @@
+"""SelectBoxes makes exactly the reference's choices, on the emulator and on a GPU."""
+
+import numpy as np
+import pytest
+
+from caffe_bridge.layers.selection import Selection, select_boxes
+from caffe_bridge_plugins.operations import SelectBoxes
+from tests.plugins.devices import compute
+
+
+def scene(images, sets, classes, priors, seed=0):
+    """Boxes on a coarse grid and scores in coarse steps, so that ties and overlaps at the threshold are common."""
+    generator = np.random.default_rng(seed)
+    starts = generator.integers(0, 12, (images, sets, priors, 2))
+    boxes = np.concatenate([starts, starts + generator.integers(-1, 12, starts.shape)], axis=-1)
+    return boxes.astype(np.float32), generator.integers(-8, 33, (images, classes, priors)).astype(np.float32) / 32
+
+
+def check(device, boxes, scores, rule):
+    picks = compute(device, SelectBoxes(**rule._asdict()), boxes, scores)
+    np.testing.assert_array_equal(picks, select_boxes(boxes, scores, rule), strict=True)
+    return picks
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        Selection(0.25, 0.5),
+        Selection(0.25, 0.25, pixel_offset=1),
+        Selection(0.0, 0.9, eta=0.9),
+        Selection(-np.inf, 0.7, eta=0.5, top_k=40, keep_top_k=30),
+        Selection(0.5, 0.45, top_k=7),
+        Selection(0.5, 0.45, top_k=500, keep_top_k=1),
+        Selection(0.9, 0.0, keep_top_k=700),
+        Selection(-1.0, 1.0, keep_top_k=90),
+        Selection(0.25, -1.0),
+        Selection(2.0, 0.5, keep_top_k=5),
+        Selection(0.25, 0.5, top_k=0, keep_top_k=5),
+        Selection(0.25, 0.5, keep_top_k=0),
+    ],
+    ids=lambda rule: ",".join(map(str, rule)),
+)
+@pytest.mark.parametrize("sets", [1, 3])
+def test_each_rule(device, rule, sets):
+    check(device, *scene(2, sets, 3, 70), rule)
+
+
+@pytest.mark.parametrize("priors", [1, 2, 255, 257, 513, 2048, 2049, 8732])
+def test_each_size_in_either_order_of_threads(device, priors):
+    boxes, scores = scene(1, 1, 2, priors, seed=priors)
+    boxes += np.random.default_rng(1).uniform(0, 0.1, boxes.shape).astype(np.float32)
+    for device.backwards in (False, True):
+        check(device, boxes, scores, Selection(-0.2, 0.45, top_k=1500, keep_top_k=40))
+
+
+def test_nan_infinity_and_signed_zeros(device):
+    boxes, scores = scene(2, 2, 2, 90)
+    generator = np.random.default_rng(3)
+    scores.flat[::2] = generator.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], scores.size // 2)
+    boxes.flat[::7] = generator.choice([np.nan, np.inf, -np.inf], len(boxes.flat[::7]))
+    with np.errstate(all="ignore"):
+        assert (check(device, boxes, scores, Selection(-1.0, 0.5)) >= 0).sum() > 50
+
+
+def test_an_overlap_that_is_nan_suppresses(device):
+    boxes = np.float32([[[[0, 0, np.inf, 1], [0, 0, np.inf, 1], [-5, -5, -4, -4]]]])
+    with np.errstate(all="ignore"):
+        assert check(device, boxes, np.float32([[[3, 2, 1]]]), Selection(0, 1.0)).tolist() == [[0, 2, -1]]
+
+
+@pytest.mark.parametrize(("images", "classes", "priors"), [(0, 2, 5), (2, 0, 5), (2, 2, 0)])
+def test_nothing_to_select_from(device, images, classes, priors):
+    assert (check(device, *scene(images, 1, classes, priors), Selection(0, 0.5, keep_top_k=3)) == -1).all()
