@@ -48,12 +48,14 @@ def given(inputs: Inputs, ports: Sequence[Port]) -> Given:
         for name, array in found.items():
             if not name and len(needed) != 1:
                 raise BridgeError(
-                    f"{place}the model has the inputs {listed(by_name)}; give an .npz with those names, or --input NAME=FILE for each"
+                    f"{place}the model has the inputs {listed(by_name)}; "
+                    "give an .npz with those names, or --input NAME=FILE for each"
                 )
             port = by_name.get(name or needed[0].name)
             if port is None:
                 problems.append(
-                    f"{place}the model has no input {quoted(name)}{suggestion(name, by_name, f'it has {listed(by_name)}')}"
+                    f"{place}the model has no input "
+                    f"{quoted(name)}{suggestion(name, by_name, f'it has {listed(by_name)}')}"
                 )
                 continue
             named.add(port.name)
@@ -79,7 +81,8 @@ def given(inputs: Inputs, ports: Sequence[Port]) -> Given:
             result.values[port.name] = info = _image_info(port, ports, result.values, scale)
             log.info(
                 "%s",
-                f"{quoted(port.name)} was filled in as height, width, scale = {', '.join(f'{each:g}' for each in info.flat[:3])}",
+                f"{quoted(port.name)} was filled in as height, width, scale = "
+                f"{', '.join(f'{each:g}' for each in info.flat[:3])}",
             )
     return result
 

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from caffe_bridge import limits
 from caffe_bridge.errors import BridgeError, log, quoted
@@ -30,7 +30,7 @@ def open_upright(path: Path) -> tuple[Image.Image, list[str]]:
         raise BridgeError(
             f"{path}: has more pixels than the limit of {limits.PICTURE_PIXELS:,}; make it smaller"
         ) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise BridgeError(f"{path}: is not an .npz, an .npy or a picture ({', '.join(_FORMATS)})") from error
     except (OSError, SyntaxError, ValueError) as error:
         raise BridgeError(f"{path}: is a truncated or damaged picture ({error})") from error

@@ -22,7 +22,7 @@ _LAYER, _V1_LAYER, _V0_LAYER = 100, 2, 1
 _NAME_AND_BLOBS = {_LAYER: (1, 7), _V1_LAYER: (4, 6), _V0_LAYER: (1, 50)}
 _SHAPE, _DATA, _DOUBLE_DATA = 7, 5, 8
 _LEGACY_SIZES = (1, 2, 3, 4)
-_TYPES = {_DATA: np.dtype("<f4"), _DOUBLE_DATA: np.dtype("<f8")}
+_TYPES: dict[int, "np.dtype[np.generic]"] = {_DATA: np.dtype("<f4"), _DOUBLE_DATA: np.dtype("<f8")}
 _LONGEST_NAME = 2**16
 
 
@@ -77,7 +77,7 @@ def _reading(path: Path, kind: str, is_text: bool) -> Iterator[wire.Reader]:
 
 def _layer(path: Path, reader: wire.Reader, layer: wire.Entry) -> tuple[str, list[StoredBlob]]:
     name_number, blobs_number = _NAME_AND_BLOBS[layer.number]
-    name, blobs = "", []
+    name, blobs = "", list[StoredBlob]()
     for entry in reader.entries(layer.start, layer.end):
         if entry.kind != wire.BYTES:
             continue
@@ -167,6 +167,8 @@ def _values(path: Path, dtype: "np.dtype[np.generic]", runs: list[_Run]) -> Weig
                 parts.append(np.ndarray(length, dtype, raw, strides=(run.stride,)))
                 start += length
         with np.errstate(all="ignore"):
-            return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts or [[]]), np.float32)
+            return np.ascontiguousarray(
+                parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0)]), np.float32
+            )
 
     return Weights((firsts[-1],), read)

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 import math
 import re
 import types
@@ -50,15 +49,19 @@ class Slot(NamedTuple):
 Block = TypeVar("Block", bound=Fields)
 
 
-@functools.cache
+_schemas: dict[type[Fields], dict[str, Slot]] = {}
+
+
 def schema(block: type[Fields]) -> dict[str, Slot]:
+    if block in _schemas:
+        return _schemas[block]
     slots = {}
     for name, hint in typing.get_type_hints(block, include_extras=True).items():
         origin = typing.get_origin(hint)
         if origin is not ClassVar and not name.startswith("_"):
             is_wrapped = origin in (tuple, typing.Union, types.UnionType)
             slots[name] = Slot(typing.get_args(hint)[0] if is_wrapped else hint, origin is tuple)
-    return slots
+    return _schemas.setdefault(block, slots)
 
 
 def read(block: type[Block], message: Message, complain: Complain, where: str = "") -> Block:

@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 
 Net = Annotated[Path, Argument(metavar="NET", help="The prototxt.", readable=False)]
-Weights = Annotated[Path | None, Argument(metavar="[WEIGHTS]", help="The caffemodel.", readable=False)]
+Weights = Annotated[Path | None, Argument(metavar="WEIGHTS", help="The caffemodel.", readable=False)]
 Input = Annotated[Texts, Option("--input", metavar="[NAME=]FILE", help="An .npz, an .npy or a picture.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[int, Option(metavar="N", min=0, help="The GPU that runs an engine.")]

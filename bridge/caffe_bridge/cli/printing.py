@@ -84,7 +84,8 @@ def inspection(result: Inspection) -> None:
 def conversion(result: Conversion) -> None:
     size = sum(path.stat().st_size for path in result.files)
     say(
-        f"Wrote {' and '.join(map(str, result.files))}: {counted(result.layers, 'layer')} as {counted(result.nodes, 'node')}, {size / 1e6:.3g} MB",
+        f"Wrote {' and '.join(map(str, result.files))}: {counted(result.layers, 'layer')} as "
+        f"{counted(result.nodes, 'node')}, {size:,} bytes",
         f"Inputs: {', '.join(map(str, result.inputs)) or 'none'}",
         f"Outputs: {', '.join(map(str, result.outputs))}",
     )
@@ -125,7 +126,8 @@ def verification(result: Verification) -> None:
     if result.passed:
         source = "the given input" if result.seed is None else f"seed {result.seed}"
         say(
-            f"The numbers match: {counted(sum(len(each.blobs) for each in result.comparisons), 'comparison')} on {source}"
+            f"The numbers match: {counted(sum(len(each.blobs) for each in result.comparisons), 'comparison')} on "
+            f"{source}"
         )
     else:
         say(f"First difference: {result.first_difference}")
@@ -135,7 +137,8 @@ def engine(record: EngineRecord, path: Path, is_default_profile: bool) -> None:
     say(f"Wrote {path} and {path.name}.json", f"Runtime: {record.built_with}, for {record.target}")
     for name, bounds in record.profile.items():
         say(
-            f"Profile{' (default)' * is_default_profile}: {name} min {show(bounds.min)}, opt {show(bounds.opt)}, max {show(bounds.max)}"
+            f"Profile{' (default)' * is_default_profile}: {name} min {show(bounds.min)}, opt {show(bounds.opt)}, max "
+            f"{show(bounds.max)}"
         )
     if record.plugins:
         say(
@@ -155,7 +158,8 @@ def outputs(values: Mapping[str, Array], path: Path | None) -> None:
 
 def latency(result: Latency) -> None:
     say(
-        f"{result.runner}: median {result.median_ms:.3f} ms, 99th percentile {result.p99_ms:.3f} ms ({result.runs} runs after a warm-up)"
+        f"{result.runner}: median {result.median_ms:.3f} ms, 99th percentile {result.p99_ms:.3f} ms ({result.runs} "
+        "runs after a warm-up)"
     )
 
 

@@ -57,7 +57,8 @@ def build(
         built = builder.build(file, chosen, builder.Settings(profile, tf32, workspace, cached, device))
     if built.plugin_layers != wanted.total():
         raise BridgeError(
-            f"{source}: {chosen.title} made {built.plugin_layers} plugin layers of {wanted.total()} plugin nodes, so no engine was written"
+            f"{source}: {chosen.title} made {built.plugin_layers} plugin layers of {wanted.total()} plugin nodes, so "
+            "no engine was written"
         )
 
     record = EngineRecord(

@@ -107,7 +107,8 @@ def _sides(
     if kind == "onnx":
         if weights or onnx or not has_other_side:
             raise BridgeError(
-                f"{net}: an ONNX file needs something to be compared with; use `verify NET WEIGHTS --onnx FILE`, or add --engine"
+                f"{net}: an ONNX file needs something to be compared with; "
+                "use `verify NET WEIGHTS --onnx FILE`, or add --engine"
             )
         file = onnx_file.read(Path(net))
         return None, file, recorded.chosen_sizes(file, options)
@@ -174,12 +175,14 @@ def _notes(comparisons: list[Comparison], file: OnnxFile, is_seeded: bool) -> li
     notes = []
     if first_nan := next((blob for blob in blobs if blob.nans), None):
         notes.append(
-            f"{first_nan.layer} gives NaN by Caffe's own rule, in {counted(first_nan.nans, 'value')} of {quoted(first_nan.blob)}; "
+            f"{first_nan.layer} gives NaN by Caffe's own rule, in {counted(first_nan.nans, 'value')} of "
+            f"{quoted(first_nan.blob)}; "
             "NaN in the same places counts as a match and proves nothing of those values"
         )
     if any(blob.detail == "0 boxes" for blob in blobs):
         notes.append(
-            "a detector found no box on this input, so its selection was not tested; give --input a picture with something in it"
+            "a detector found no box on this input, so its selection was not tested; "
+            "give --input a picture with something in it"
         )
     if file.record is None:
         notes.append(f"{file.path} was not written by caffe-bridge, so only its outputs are compared")

@@ -70,7 +70,8 @@ class EngineRecord:
             stored["profile"] = {
                 name: Range(*(tuple(each[end]) for end in Range._fields)) for name, each in stored["profile"].items()
             }
-            record = EngineRecord(**stored | {"plugins": tuple(stored["plugins"])})
+            stored["plugins"] = tuple(stored["plugins"])
+            record = EngineRecord(**stored)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise BridgeError(f"{path}: is damaged, or is not an engine's record; build the engine again") from error
         if record.sha256 != files.sha256(engine):

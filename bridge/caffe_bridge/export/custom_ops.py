@@ -1,4 +1,4 @@
-"""Our custom ops. Each is a node in one domain with a model-local function, which is also its plugin's specification."""
+"""Our custom ops. Each is a node in one domain with a model-local function, which also specifies its plugin."""
 
 import functools
 from collections.abc import Collection

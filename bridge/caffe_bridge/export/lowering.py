@@ -58,7 +58,7 @@ def lower(net: Net, options: Options) -> Lowered:
     blobs = {
         blob: value
         for blob, value in values.items()
-        if value in computed and blob in makers or blob in net.outputs.values()
+        if (value in computed and blob in makers) or blob in net.outputs.values()
     }
     return Lowered(
         ops, inputs, outputs, blobs, evidence, [blob for blob, value in rounded.items() if value in computed]

@@ -11,7 +11,8 @@ from caffe_bridge.layers.graph import Value
 from caffe_bridge.net import Blob, Net
 from caffe_bridge.weights import Weights
 
-HALF = np.finfo(np.float16)
+LARGEST_HALF = 65504.0
+_SMALLEST_NORMAL_HALF = 2.0**-14
 
 
 def index_bottoms(step: Step) -> set[int]:
@@ -54,7 +55,7 @@ def _constants_fit(step: Step) -> bool:
         if value.dtype == "float16" and value.constant is not None:
             chunks = value.constant.chunks() if isinstance(value.constant, Weights) else [value.constant]
             largest = max(float(np.abs(chunk).max(initial=0)) for chunk in chunks)
-            if largest > HALF.max or 0 < largest < HALF.smallest_normal:
+            if largest > LARGEST_HALF or 0 < largest < _SMALLEST_NORMAL_HALF:
                 return False
     return True
 

@@ -56,7 +56,8 @@ class Record:
                 stored["mean"] = np.frombuffer(base64.b64decode(mean["float32"]), "<f4").reshape(mean["shape"])
             for side in ("inputs", "outputs"):
                 stored[side] = tuple(map(Port.from_json, stored[side]))
-            record = Record(**stored | {"options": Options(**stored["options"])})
+            stored["options"] = Options(**stored["options"])
+            record = Record(**stored)
             # A file that the options name is never opened, so the mean has to be here.
             if isinstance(record.options.mean, str) and record.mean is None:
                 raise ValueError("no mean")

@@ -1,7 +1,6 @@
 """Activations, and the other layers that map each value by a fixed rule."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -54,9 +53,6 @@ class ReLU(Elementwise):
         slope = self.relu_param.negative_slope
         return g.op("LeakyRelu", x, alpha=slope) if slope else g.op("Relu", x)
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] * math.hypot(1, self.relu_param.negative_slope) / math.sqrt(2)
-
 
 @register
 class ReLU6(Elementwise):
@@ -70,9 +66,6 @@ class ReLU6(Elementwise):
     def emit(self, g: Graph, x: Value) -> Value:
         slope = self.relu6_param.negative_slope
         return g.op("Min", g.op("LeakyRelu", x, alpha=slope), 6) if slope else g.op("Clip", x, 0, 6)
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] / math.sqrt(2)
 
 
 class PReLUParameter(Fields):
@@ -98,9 +91,6 @@ class PReLU(Layer):
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         return [g.op("PRelu", bottoms[0], weights[0].reshape(weights[0].size, *[1] * (bottoms[0].rank - 2)))]
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] * 0.73
 
 
 class ELUParameter(Fields):
@@ -257,9 +247,6 @@ class Dropout(Elementwise):
 
     def emit(self, g: Graph, x: Value) -> Value:
         return x * self.factor
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] * self.factor
 
 
 class SoftmaxParameter(EngineOnly):

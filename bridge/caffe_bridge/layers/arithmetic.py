@@ -57,9 +57,6 @@ class Power(Elementwise):
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return any(wide_bottoms) or not 0 <= self.power_param.power <= 1
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] * abs(self.power_param.scale) or 1.0
-
 
 class BaseParameter(Fields):
     base: float = -1
@@ -171,11 +168,6 @@ class Eltwise(Layer):
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return ()
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        if self.is_sum:
-            return math.hypot(*(c * size for c, size in zip(self.coefficients, bottoms))) or 1.0
-        return math.prod(bottoms) if self.is_product else max(bottoms)
-
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         if not self.is_product:
             return any(wide_bottoms)
@@ -278,9 +270,6 @@ class Scale(AlignedOperand):
         operands = self.per_channel(bottom, weights)
         return None if operands is None else (operands[0], operands[1] if operands[1:] else np.zeros_like(operands[0]))
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return math.prod(bottoms)
-
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return wide_bottoms[0] or len(set(self.site.bottoms)) < len(wide_bottoms)
 
@@ -330,6 +319,3 @@ class Axpy(Layer):
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         gate, x, y = bottoms
         return [g.reshape(gate, [0, 0] + [1] * (x.rank - 2)) * x + y]
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return math.hypot(bottoms[0] * bottoms[1], bottoms[2])

@@ -51,7 +51,7 @@ class WeightSpec:
 
 @dataclass(frozen=True)
 class Role:
-    """What a bottom's values mean, so that seeded inputs suit it. `limits` bound indices, or images, rows and columns."""
+    """What a bottom's values mean, so that seeded inputs suit it. `limits` bound an index, or a region."""
 
     kind: Literal["index", "flag", "rois", "im_info", "priors", "score", "positive"]
     limits: tuple[int, ...] = ()
@@ -130,10 +130,6 @@ class Layer(Fields):
         """The axes of a bottom along which one position's result depends on another's."""
         return range(1, len(bottom))
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        """The typical size of its outputs, given that of its inputs. Random weights are scaled by it."""
-        return max(bottoms, default=1.0)
-
     def needs_fp32(self) -> bool:
         """Whether its arithmetic is unsafe in half precision. Constants out of range are found without this."""
         return False
@@ -197,6 +193,3 @@ class Bounded(Layer):
 
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return False
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 0.6

@@ -12,7 +12,7 @@ from caffe_bridge.layers.base import MANY, Layer, WeightSpec
 from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.layers.inner_product import absorbed_bias
 from caffe_bridge.layers.registry import register
-from caffe_bridge.layers.windows import NdWindowFields, Window, WindowFields
+from caffe_bridge.layers.windows import NdWindowFields, Window, WindowFields, trailing
 from caffe_bridge.shapes import Shape, axis_index, example, examples, fixed, require_equal
 from caffe_bridge.weights import Array, Weights
 
@@ -206,14 +206,14 @@ class Deconvolution(Convolution):
                 slice(t * d, t * d + (n - 1) * s + 1, s)
                 for t, d, n, s in zip(tap, window.dilation, inputs, window.stride)
             )
-            y[(..., *places)] += columns[(slice(None), slice(None), *tap)]
-        return y[(..., *(slice(pad, pad + size) for size, pad in zip(sizes, window.pad)))]
+            trailing(y, places)[...] += columns[(slice(None), slice(None), *tap)]
+        return trailing(y, (slice(pad, pad + size) for size, pad in zip(sizes, window.pad)))
 
     def emit(self, g: Graph, x: Value, weights: list[Weights], window: Window, groups: int) -> Value:
         if max(window.stride) > 1 and max(window.dilation) > 1:
             # TensorRT cannot build both at once, so the dilation goes into the kernel as zeros.
             spread = np.zeros(weights[0].shape[:2] + window.extent, np.float32)
-            spread[(..., *(slice(None, None, d) for d in window.dilation))] = weights[0].array()
+            trailing(spread, (slice(None, None, d) for d in window.dilation))[...] = weights[0].array()
             weights = [Weights.of(spread), *weights[1:]]
             window = window._replace(kernel=window.extent, dilation=(1,) * len(window.kernel))
         return g.op("ConvTranspose", x, *weights, **_attributes(window), group=groups)

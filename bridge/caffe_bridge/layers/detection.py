@@ -112,7 +112,8 @@ class DetectionOutput(Detector):
             require_equal(blob[:1], offsets[:1], "the bottoms' batches")
             require(
                 example(count(blob[1:])) == example(number) * width,
-                f"{example(number)} priors need {example(number) * width} {name} an image, not {example(count(blob[1:]))}; "
+                f"{example(number)} priors need {example(number) * width} {name} an image, not "
+                f"{example(count(blob[1:]))}; "
                 "check num_classes, or the net may be for a fork that makes other priors",
             )
         require(self.labels, "num_classes must count at least one class beside the background")

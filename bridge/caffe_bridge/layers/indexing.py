@@ -153,9 +153,6 @@ class BatchReindex(Layer):
     def chooses(self) -> bool:
         return True
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0]
-
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return wide_bottoms[0]
 

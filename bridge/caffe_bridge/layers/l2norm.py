@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,13 +84,14 @@ class L2Layer(Bounded):
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         formula, x = self.formula(), bottoms[0]
-        constants = {"epsilon": float(formula.epsilon), "floor": formula.floor, "offset": formula.offset}
+        constants: dict[str, Any] = {
+            "epsilon": float(formula.epsilon),
+            "floor": formula.floor,
+            "offset": formula.offset,
+        }
         if x.rank == 1:
             return [g.reshape(g.custom("L2Norm", g.reshape(x, [-1, 1]), axes=[1], **constants), [-1])]
         return [g.custom("L2Norm", x, axes=formula.axes(x.rank), **constants)]
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 0.05
 
 
 class NormalizationParameter(Fields):
@@ -154,9 +155,6 @@ class SsdNormalize(L2Layer):
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         return [super().lower(g, bottoms, [])[0] * weights[0].reshape(weights[0].size, *[1] * (bottoms[0].rank - 2))]
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 1.0
 
 
 class NormalizeParameter(Fields):

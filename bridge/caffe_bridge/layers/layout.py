@@ -1,7 +1,6 @@
 """Layers that rearrange values and compute none."""
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -203,9 +202,6 @@ class Concat(AlongAxis):
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         return [g.op("Concat", *bottoms, axis=self.axis(bottoms[0].known_shape))] if bottoms[1:] else bottoms
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return math.hypot(*bottoms) / math.sqrt(len(bottoms))
 
 
 class SliceParameter(Fields):

@@ -84,9 +84,6 @@ class ChannelNormalization(Layer):
     def needs_fp32(self) -> bool:
         return self.uses_batch
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 1.0 if self.uses_batch else bottoms[0]
-
 
 class BatchNormParameter(Fields):
     use_global_stats: bool | None = None
@@ -256,9 +253,6 @@ class MVN(Layer):
 
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return any(wide_bottoms) and not self.mvn_param.normalize_variance
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 1.0 if self.mvn_param.normalize_variance else bottoms[0]
 
 
 class LRNParameter(Fields):

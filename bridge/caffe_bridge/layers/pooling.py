@@ -216,9 +216,6 @@ class Pooling(Layer):
     def index_tops(self) -> Sequence[int]:
         return [1]
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] * (1.35 if self.pooling_param.pool is Method.MAX else 0.85)
-
 
 class NdPoolingParameter(NdWindowFields, MethodFields):
     def geometry(self, axes: int) -> Pool:

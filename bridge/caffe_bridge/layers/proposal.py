@@ -68,7 +68,8 @@ class Proposal(PythonLayer):
         for name, value in given.items():
             require(
                 name in Settings._fields,
-                f"unknown key {quoted(name)} in param_str{suggestion(name, Settings._fields, 'it could change the boxes')}",
+                f"unknown key {quoted(name)} in "
+                f"param_str{suggestion(name, Settings._fields, 'it could change the boxes')}",
             )
             default = Settings._field_defaults[name]
             require(
@@ -84,7 +85,8 @@ class Proposal(PythonLayer):
         require(fixed(scores[0], "the batch") == 1, "it takes one image at a time; use a batch of 1")
         require(
             scores[1] == 2 * anchors,
-            f"{anchors} anchors need {2 * anchors} channels of scores, not {scores[1]}; give scales and ratios in its param_str",
+            f"{anchors} anchors need {2 * anchors} channels of scores, not {scores[1]}; "
+            "give scales and ratios in its param_str",
         )
         require_equal(offsets, (1, 4 * anchors, *scores[2:]), "the offsets' shape and four values an anchor")
         require(len(info) >= 2 and example(count(info[1:])) >= 3, f"im_info must be 1x3, not {show(info)}")
@@ -94,7 +96,7 @@ class Proposal(PythonLayer):
         )
         self.note(f"done by caffe-bridge with {used}; its param_str can change any of these")
         rows = settings.rule.capacity(1, count(scores[2:]) * anchors)
-        return [(rows, 5), (rows, 1)][: self.site.tops]
+        return [(rows, width) for width in (5, 1)[: self.site.tops]]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         return self.choose(self.evidence(bottoms, weights), weights)

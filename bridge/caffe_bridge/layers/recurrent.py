@@ -81,7 +81,8 @@ class Recurrent(Layer):
         require(width, "recurrent_param needs a num_output above 0")
         require(
             len(bottoms) - self.exposed in (2, 3) and self.site.tops == 1 + self.exposed,
-            f"it needs {2 + self.exposed} or {3 + self.exposed} bottoms and {counted(1 + self.exposed, 'top')}; check expose_hidden",
+            f"it needs {2 + self.exposed} or {3 + self.exposed} bottoms and {counted(1 + self.exposed, 'top')}; "
+            "check expose_hidden",
         )
         require_rank(x, 2)
         require_equal(bottoms[1], x[:2], "the shape of cont and the first two axes of x")
@@ -137,9 +138,6 @@ class Recurrent(Layer):
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return [0, *range(2, len(bottom))]
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 0.3
 
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return False
@@ -261,6 +259,3 @@ class OcrLstm(Bounded):
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return [0, 2]
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return 0.3

@@ -98,9 +98,6 @@ class RegionPooling(Layer):
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return wide_bottoms[0]
 
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0]
-
 
 class ROIPoolingParameter(Fields):
     pooled_h: UInt = 0

@@ -29,7 +29,7 @@ def register(layer: LayerClass, *, override: bool = False) -> LayerClass:
     layer.type_name = name
     known = _classes.get(name, ())
     rivals = [other for other in known if other.stands_for == layer.stands_for]
-    if rivals and not override and not all(each.recognised_by for each in (layer, *rivals)):
+    if rivals and not override and not (layer.recognised_by and all(other.recognised_by for other in rivals)):
         raise BridgeError(
             f"the layer type {quoted(name)} is already registered; "
             f"to replace it, call register({layer.__name__}, override=True)"

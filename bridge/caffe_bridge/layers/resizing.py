@@ -12,6 +12,7 @@ from caffe_bridge.layers.base import Layer, Role, Site
 from caffe_bridge.layers.graph import Graph, Value, product
 from caffe_bridge.layers.indexing import checked_indices
 from caffe_bridge.layers.registry import register
+from caffe_bridge.layers.windows import trailing
 from caffe_bridge.shapes import Shape, axis_index, count, example, examples, fixed, require_equal, require_rank, show
 from caffe_bridge.weights import Array, Weights
 
@@ -47,11 +48,17 @@ class Crop(Layer):
                 example(model[axis]) + offset <= example(bottom[axis]),
                 f"a crop of {show(model)} at offset {offset} does not fit in {show(bottom)}; check the input shape",
             )
+        if not self.site.has("crop_param") and any(model[axis] != bottom[axis] for axis in offsets):
+            self.warn(
+                "with no crop_param it crops from offset 0, as BVLC Caffe does; "
+                "the early FCN and HED forks worked out the offset themselves, so for their nets add crop_param { "
+                "offset: N }"
+            )
         return [tuple(model[axis] if axis in offsets else size for axis, size in enumerate(bottom))]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         x, model = bottoms
-        return [x[(..., *(slice(start, start + model.shape[axis]) for axis, start in self.offsets(x.shape).items()))]]
+        return [trailing(x, (slice(start, start + model.shape[axis]) for axis, start in self.offsets(x.shape).items()))]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         x, model = bottoms
@@ -61,9 +68,6 @@ class Crop(Layer):
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return self.offsets(bottom)
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0]
 
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return wide_bottoms[0]
@@ -227,7 +231,7 @@ class Unpool(Layer):
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         p, bottom = self.upsample_param, bottoms[0]
         require_rank(bottom, 4, 4)
-        require_equal(*bottoms, "the shapes of the values and the mask")
+        require_equal(bottom, bottoms[1], "the shapes of the values and the mask")
         require(
             bool(p.upsample_h) == bool(p.upsample_w) and bool(p.scale_h) == bool(p.scale_w),
             "give a height and a width together",
@@ -254,9 +258,6 @@ class Unpool(Layer):
 
     def roles(self, *bottoms: Shape) -> dict[int, Role]:
         return {1: Role("index", (example(count(self.shapes(*bottoms)[0][2:])),))}
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return bottoms[0] / 2
 
     def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return wide_bottoms[0]

@@ -71,7 +71,7 @@ def select_boxes(boxes: Array, scores: Array, rule: Selection) -> Array:
             for label in range(classes)
             for index in _suppress(boxes[image, label % boxes.shape[1]], scores[image, label], rule)
         ]
-        best = sorted(kept, key=lambda pick, flat=scores[image].ravel(): (-flat[pick], pick))[: picks.shape[1]]  # type: ignore[misc]
+        best = np.array(kept)[np.lexsort((kept, -scores[image].ravel()[kept]))][: picks.shape[1]]
         picks[image, : len(best)] = best
     return picks
 

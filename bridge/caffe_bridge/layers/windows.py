@@ -1,7 +1,7 @@
 """The window that convolution and pooling slide over their input, as NumPy sees it."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,6 +11,13 @@ from caffe_bridge.caffe.fields import Fields, UInt
 from caffe_bridge.errors import require
 from caffe_bridge.shapes import Dim, Shape, examples, show
 from caffe_bridge.weights import Array
+
+
+def trailing(x: Array, slices: Iterable[slice]) -> Array:
+    """A view with these slices of the last axes."""
+    index: Any = (..., *slices)
+    view: Array = x[index]
+    return view
 
 
 class Window(NamedTuple):
@@ -37,7 +44,8 @@ class Window(NamedTuple):
     def require_fit(self, inputs: Shape, outputs: Sequence[Dim]) -> None:
         require(
             all(size > 0 for size in examples(outputs)),
-            f"kernel {show(self.extent)} with pad {show(self.pad)} leaves nothing of input {show(inputs)}; check the input shape",
+            f"kernel {show(self.extent)} with pad {show(self.pad)} leaves nothing of input {show(inputs)}; "
+            "check the input shape",
         )
 
     def views(self, x: Array, outputs: Sequence[int], fill: float = 0) -> Array:
@@ -50,7 +58,7 @@ class Window(NamedTuple):
             x = np.pad(x, [(0, 0), (0, 0), *zip(self.pad, ends)], constant_values=fill)
         every = sliding_window_view(x, self.extent, tuple(range(2, x.ndim)))  # type: ignore[call-overload, unused-ignore]
         starts = (slice(0, o * s, s) for o, s in zip(outputs, self.stride))
-        return np.asarray(every[(..., *starts, *(slice(None, None, d) for d in self.dilation))])
+        return trailing(every, [*starts, *(slice(None, None, d) for d in self.dilation)])
 
 
 def per_axis(

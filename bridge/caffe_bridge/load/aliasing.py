@@ -33,7 +33,8 @@ def accidents(net: Net) -> Iterator[tuple[Node, str]]:
             elif group:
                 yield (
                     node,
-                    f"in Caffe it also overwrites {quoted(group[0].name)}, which shares its memory and is read later; {_REMEDY}",
+                    f"in Caffe it also overwrites {quoted(group[0].name)}, which shares its memory and is read later; "
+                    f"{_REMEDY}",
                 )
         if is_view or is_in_place:
             group += node.tops

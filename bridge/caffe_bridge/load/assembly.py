@@ -6,7 +6,7 @@ from caffe_bridge import limits
 from caffe_bridge.errors import Refusal, counted, quoted, require
 from caffe_bridge.layers.base import Layer
 from caffe_bridge.layers.sources import InputSource
-from caffe_bridge.load import binding, preprocess, training
+from caffe_bridge.load import binding, magnitudes, preprocess, training
 from caffe_bridge.load.findings import Findings
 from caffe_bridge.load.inputs import InputShapes
 from caffe_bridge.load.matching import Matcher
@@ -64,7 +64,7 @@ class Assembly:
         self.rows: list[LayerSummary] = []
         self.unshaped: dict[Wire, Wired] = {}
         self.mixes_samples = False
-        self._magnitudes: dict[Blob, float] = {}
+        self._spreads: dict[Blob, magnitudes.Spread] = {}
         self._read = {*cut.outputs, *(bottom for layer in cut.layers for bottom in layer.bottoms)}
 
     def run(self, mean: Array | None) -> None:
@@ -122,7 +122,8 @@ class Assembly:
                 self.unshaped[wire] = source
             else:
                 self.findings.general(
-                    f"--from: the layers before {quoted(wire.name)} do not give its shape; add --input-shape {wire.name}:<sizes>"
+                    f"--from: the layers before {quoted(wire.name)} do not give its shape; "
+                    f"add --input-shape {wire.name}:<sizes>"
                 )
             return
         try:
@@ -151,7 +152,7 @@ class Assembly:
                 continue
             self.inputs[wire.name] = fed = Blob(wire.name, -1, layer.fed_shape, self.options.input_type)
             self.nodes.append(Node(f"{wire.name}/preprocess", label, "", layer, (fed,), (inner,)))
-            self._magnitudes[inner] = layer.magnitude([]) or 1.0
+            self._spreads[inner] = magnitudes.after(layer, [], [])
             if len(wires) > 1:
                 self.findings.notes.append(f"preprocessing applies to the input {quoted(wire.name)}")
 
@@ -211,7 +212,8 @@ class Assembly:
         ):
             self.mixes_samples = True
             layer.warn(
-                "it works across the axis of the varying batch, so each sample's result depends on the others; to keep them apart, use an axis after it"
+                "it works across the axis of the varying batch, so each sample's result depends on the others; "
+                "to keep them apart, use an axis after it"
             )
         for warning in layer.site.warnings:
             self.findings.warn(text, warning)
@@ -221,12 +223,10 @@ class Assembly:
         specs = layer.weights(*inputs)
         for spec in specs:
             check_size(spec.shape, "a blob of its weights")
-        sizes = [self._magnitudes.get(bottom, 1.0) for bottom in bottoms]
-        is_rescaled = any(spec.fan_in for spec in specs) and type(layer).magnitude is Layer.magnitude
-        self._magnitudes.update(
-            dict.fromkeys(tops, 1.0 if is_rescaled else min(max(layer.magnitude(sizes), 1e-6), 1e6))
-        )
-        weights = self.matcher.weights(text, specs, sizes[0] if sizes else 1.0)
+        spreads = [self._spreads.get(bottom, magnitudes.UNIT) for bottom in bottoms] or [magnitudes.UNIT]
+        if self.options.random_weights:
+            self._spreads.update(dict.fromkeys(tops, magnitudes.after(layer, specs, spreads)))
+        weights = self.matcher.weights(text, specs, spreads[0].size)
         self.nodes.append(
             Node(wired.name, text.label, f"{self.findings.source}:{text.line}", layer, bottoms, tuple(tops), weights)
         )

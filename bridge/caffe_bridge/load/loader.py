@@ -102,7 +102,8 @@ def examine(sources: Sources, options: Options, mean: Array | None = None, needs
         )
         findings.refuse(
             source.text,
-            f"it {cause} the shape of {tops}; {training.proposal(layers, stored or {}, options, set(assembly.unshaped))}",
+            f"it {cause} the shape of {tops}; "
+            f"{training.proposal(layers, stored or {}, options, set(assembly.unshaped))}",
         )
     net = _net(text.name, assembly)
     _check_whole(net, cut, text.layers, options, findings)

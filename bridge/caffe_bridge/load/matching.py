@@ -66,7 +66,8 @@ class Matcher:
         blobs = list(own.blobs) if own else []
         if own and (len(blobs) > len(specs) or (len(blobs) < len(specs) and not own.may_have_gaps)):
             raise Refusal(
-                f"{self.path or 'the prototxt'} has {counted(len(blobs), 'blob')} for it, but it needs {len(specs)}; {_OTHER_NET}"
+                f"{self.path or 'the prototxt'} has {counted(len(blobs), 'blob')} for it, but it needs {len(specs)}; "
+                f"{_OTHER_NET}"
             )
         self.found_any |= bool(blobs)
         weights, filled = [], []
@@ -80,7 +81,8 @@ class Matcher:
                 is_strict = text.header.param[index].share_mode is ParamSpec.DimCheckMode.STRICT
                 require(
                     made.shape == spec.shape if is_strict else made.size == math.prod(spec.shape),
-                    f"it needs the shared blob {quoted(name)} as {show(spec.shape)}, but that is {show(made.shape)}; rename one",
+                    f"it needs the shared blob {quoted(name)} as {show(spec.shape)}, but that is {show(made.shape)}; "
+                    "rename one",
                 )
                 weights.append(made.reshape(*spec.shape))
                 continue
@@ -88,7 +90,8 @@ class Matcher:
             if source is not None:
                 require(
                     source.values.size == math.prod(spec.shape),
-                    f"the shared blob {quoted(name)} in {self.path} is {show(source.shape)}, not {show(spec.shape)}; {_OTHER_NET}",
+                    f"the shared blob {quoted(name)} in {self.path} is {show(source.shape)}, not {show(spec.shape)}; "
+                    f"{_OTHER_NET}",
                 )
                 weights.append(source.values.reshape(*spec.shape))
             elif self.is_random:
@@ -120,7 +123,8 @@ class Matcher:
         )
         require(
             blob.is_whole,
-            f"its blob {index} in {source} has {counted(blob.values.size, 'value')} for a shape of {show(blob.shape)}; the file is damaged",
+            f"its blob {index} in {source} has {counted(blob.values.size, 'value')} for a shape of "
+            f"{show(blob.shape)}; the file is damaged",
         )
 
     def _hint(self, text: LayerText) -> str:
@@ -139,7 +143,8 @@ class Matcher:
         names = listed((text.header.name for text in self.missing), most=3)
         if self.missing and self.path is None:
             self.findings.general(
-                f"{self.findings.source}: the net has weights ({names}) but no caffemodel was given; give it, or --random-weights to try the architecture alone"
+                f"{self.findings.source}: the net has weights ({names}) but no caffemodel was given; "
+                "give it, or --random-weights to try the architecture alone"
             )
         elif len(self.missing) > 1 and not self.found_any:
             theirs = listed((name for name, layer in self.stored.items() if layer.blobs), most=3) or "none"
@@ -151,5 +156,6 @@ class Matcher:
                 cause = f"{self.path} has no weights for it, and Caffe would leave them random or zero"
                 self.findings.refuse(
                     text,
-                    f"{cause}{self._hint(text)}; rename the layer, or check that the file is this net's and not truncated",
+                    f"{cause}{self._hint(text)}; rename the layer, or check that the file is this net's and not "
+                    "truncated",
                 )

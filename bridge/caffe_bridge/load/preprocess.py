@@ -1,7 +1,7 @@
 """Preprocessing as a layer in front of the net, so that it is converted and verified like any other."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -90,9 +90,6 @@ class Preprocess(Layer):
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return ()
-
-    def magnitude(self, bottoms: Sequence[float]) -> float:
-        return float(np.abs(128 - self.mean).mean() + 64) * float(np.abs(self.scale).mean())
 
 
 def _per_channel(values: Array, shape: Shape, option: str) -> Array:

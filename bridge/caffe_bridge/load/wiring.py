@@ -59,8 +59,8 @@ def wire(layers: Sequence[LayerText]) -> list[Wired]:
             faults.append(f"no earlier layer has the top {quoted(missing)}{remedy}")
         for index, name in enumerate(header.top):
             earlier = latest.get(name)
-            if not name:
-                faults.append("a top has an empty name; give it one")
+            if not name or "\0" in name:
+                faults.append("a top's name is empty or holds a zero byte, which ONNX cannot take; rename it")
             elif earlier and header.bottom[index : index + 1] != (name,):
                 faults.append(
                     f"the top {quoted(name)} is already an earlier top, and not this layer's bottom; rename it"

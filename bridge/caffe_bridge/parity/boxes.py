@@ -19,16 +19,18 @@ def rows(values: Array) -> Array:
     if values.shape[-1] == 6:
         images = np.broadcast_to(np.arange(len(values))[:, None, None], (*values.shape[:2], 1))
         values = np.concatenate([images, values], axis=2)
-    table = values.reshape(-1, values.shape[-1]).astype(np.float64)
+    table: Array = values.reshape(-1, values.shape[-1]).astype(np.float64)
     if table.shape[1] == 5:
-        return np.insert(table[table[:, 0] != -1], [1, 1], 0, axis=1)
-    return table[table[:, 1] != -1]
+        return np.insert(table.compress(table[:, 0] != -1, axis=0), [1, 1], 0, axis=1)
+    return table.compress(table[:, 1] != -1, axis=0)
 
 
 def _spoken(box: Array) -> str:
-    return f"image {box[0]:g}, label {box[1]:g}, score {box[2]:.5g}, corners {', '.join(f'{each:.5g}' for each in box[3:])}"
+    corners = ", ".join(f"{each:.5g}" for each in box[3:])
+    return f"image {box[0]:g}, label {box[1]:g}, score {box[2]:.5g}, corners {corners}"
 
 
+@np.errstate(invalid="ignore")
 def matched(blob: str, layer: str, wanted: Array, got: Array, tolerance: Tolerance) -> BlobResult:
     if not is_box_table(got) or got.ndim != wanted.ndim:
         return compare.values(blob, layer, wanted, got, tolerance)
@@ -48,7 +50,9 @@ def matched(blob: str, layer: str, wanted: Array, got: Array, tolerance: Toleran
         compare.values(blob, layer, ours[:, columns], paired[:, columns], tolerance)
         for columns in (slice(2, 3), slice(3, 7))
     ]
-    result = replace(max(parts, key=lambda part: (not part.passed, part.needed_rtol)), shape=wanted.shape)
+    result = replace(
+        max(parts, key=lambda part: (not part.passed, part.needed_rtol)), shape=wanted.shape, largest=failed.largest
+    )
     if result.passed:
         return replace(result, detail=f"{len(ours)} boxes")
     worst = int(np.nan_to_num(np.abs(paired - ours), nan=np.inf).max(axis=1).argmax())

@@ -40,7 +40,8 @@ class Judge:
             self._add("the engine against onnxruntime", self._outputs(standing, self.engine.run(feeds)))
             if not self.comparisons[-1].passed and self.file.record and self.file.record.evidence:
                 self.notes.append(
-                    "an engine shows only its outputs, so a near-tie inside it cannot be told from a fault; try another input"
+                    "an engine shows only its outputs, so a near-tie inside it cannot be told from a fault; "
+                    "try another input"
                 )
         if expected is not None:
             self._add("onnxruntime against the expected outputs", self._outputs(expected, standing, is_caffes=True))

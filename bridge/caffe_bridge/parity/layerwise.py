@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from caffe_bridge.errors import BridgeError
-from caffe_bridge.export.precision import HALF
+from caffe_bridge.export.precision import LARGEST_HALF
 from caffe_bridge.export.record import Record
 from caffe_bridge.net import Blob, Net, Node
 from caffe_bridge.parity import boxes, compare
@@ -70,7 +70,7 @@ class Walk:
         for blob, top in zip(node.tops, tops):
             if blob in results:
                 self._keep(blob, results[blob])
-            elif self._half and compare.largest(top) > HALF.max:
+            elif self._half and compare.largest(top) > LARGEST_HALF:
                 self.too_large.add(blob)
         for name in self._names(node):
             if self._last_use[name] is node:
@@ -121,7 +121,8 @@ class Walk:
         if not all(result.passed for result in results.values()):
             gap = max(gap.max_error for gap in gaps)
             self.near_ties.append(
-                f"near-tie in {label}: the values that it chooses from differ by rounding (at most {gap:.2g}), and Caffe's rule "
+                f"near-tie in {label}: the values that it chooses from differ by rounding (at most {gap:.2g}), and "
+                "Caffe's rule "
                 "makes onnxruntime's choice from onnxruntime's values; later layers are judged from that choice"
             )
             again = {
@@ -130,11 +131,11 @@ class Walk:
         return chosen, again
 
     def _keep(self, blob: Blob, result: BlobResult) -> None:
-        if result.largest > HALF.max:
+        if result.largest > LARGEST_HALF:
             self.too_large.add(blob)
         if blob.key in self._half:
-            result = replace(result, headroom=float(HALF.max) / result.largest if result.largest else float("inf"))
-            if result.largest > HALF.max:
+            result = replace(result, headroom=LARGEST_HALF / result.largest if result.largest else float("inf"))
+            if result.largest > LARGEST_HALF:
                 result = replace(
                     result, passed=False, detail=f"it reaches {result.largest:.6g}, past the 65504 that fp16 can hold"
                 )

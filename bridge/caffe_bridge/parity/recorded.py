@@ -33,7 +33,8 @@ def options_for(file: OnnxFile, given: Options) -> Options:
             )
     if recorded.custom_layers and not given.custom_layers:
         raise BridgeError(
-            f"{file.path}: was converted with --custom-layers {quoted(str(recorded.custom_layers))}; being code, that must be given again"
+            f"{file.path}: was converted with --custom-layers {quoted(str(recorded.custom_layers))}; "
+            "being code, that must be given again"
         )
     return dataclasses.replace(recorded, custom_layers=given.custom_layers)
 

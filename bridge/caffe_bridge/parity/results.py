@@ -22,7 +22,7 @@ DEFAULT_TOLERANCES = {"fp32": Tolerance(1e-4, 1e-9, 0.99999), "fp16": Tolerance(
 
 @dataclass(frozen=True)
 class BlobResult:
-    """`needed_rtol` is the least that would pass. `headroom` is 65504 over the largest value, for a blob held in fp16."""
+    """`needed_rtol` is the least that would pass. `headroom` is 65504 over the largest value, if held in fp16."""
 
     blob: str
     layer: str
@@ -71,5 +71,6 @@ class Verification:
             for blob in comparison.blobs:
                 if not blob.passed:
                     source = "the given input" if self.seed is None else f"seed {self.seed}"
-                    return f"{blob.layer}, blob {quoted(blob.blob)}: {blob.detail} ({comparison.title}; {comparison.inputs}; {source})"
+                    setting = f"{comparison.title}; {comparison.inputs}; {source}"
+                    return f"{blob.layer}, blob {quoted(blob.blob)}: {blob.detail} ({setting})"
         return None
