@@ -1,5 +1,6 @@
 """Allocating arrays, and loading and launching kernels, through pycuda."""
 
+import atexit
 import contextlib
 import functools
 import sys
@@ -32,7 +33,7 @@ class _Retained(threading.local):
         self.contexts: dict[int, Any] = {}
 
 
-# They are kept while the thread lives, since pycuda leaves a primary context current when it releases one.
+# They are kept until the process ends, since pycuda leaves a primary context current when it releases one.
 _retained = _Retained()
 
 
@@ -43,6 +44,8 @@ def primary_context(device: int) -> Iterator[None]:
 
     if device not in _retained.contexts:
         _retained.contexts[device] = cuda.Device(device).retain_primary_context()
+        # Left to its destructor, it would be given up with cuCtxDetach, which is not meant for a primary context.
+        atexit.register(_retained.contexts[device].detach)
     # pycuda replaces what it takes to be the current context, so that must be the current one.
     known = cuda.Context.get_current()
     with contextlib.nullcontext() if known is None else driver.entered(known.handle):

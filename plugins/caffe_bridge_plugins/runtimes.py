@@ -50,7 +50,7 @@ class Runtime:
         A build for one GPU is for the current one, so it belongs inside `driver.primary_context(device)`.
         """
         if device is None and self.builds_without_gpu:
-            return "any RTX GPU of compute capability 8.0, 8.6, 8.9 or 12.x"
+            return "RTX GPUs of compute capability 8.0, 8.6, 8.9, 12.0 and later"
         description = driver.describe(device or 0)
         if self.name == "rtx":
             config.num_compute_capabilities = 1

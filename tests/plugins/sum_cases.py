@@ -9,8 +9,8 @@ from tests.plugins.devices import assert_close, compute, random
 
 DTYPES = ["float32", "float16"]
 
-# In 16-byte vectors: one lane, two, a warp, a block of several rows, then the most that 4, 8 and 16 vectors a
-# thread hold, and the shortest row that is split.
+# In 16-byte vectors: the most for one lane, for a warp and for a block of two rows; then the most that 4, 8 and 16
+# vectors a thread hold. Streamed rows are split from 4,096 on.
 _ROW_THRESHOLDS = [4, 128, 512, 2048, 4096, 8192]
 
 

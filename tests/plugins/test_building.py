@@ -99,12 +99,12 @@ def test_fields_survive_cloning_and_serialising(runtime, operation):
     )
 
 
-def test_the_workspace_covers_the_largest_shape(runtime):
-    trt = runtime.module
-    tensors = [trt.DynamicPluginTensorDesc() for _ in range(2)]
-    for tensor, shape in zip(tensors, [(9, 1, 20, 4), (9, 3, 20)]):
-        tensor.desc, tensor.max = description(trt, (-1, *shape[1:]), "float32"), trt.Dims(shape)
-    assert create(trt, SELECT).get_workspace_size(tensors, []) == 9 * 3 * (20 * 12 + 4)
+@pytest.mark.parametrize("images", [9, None])
+def test_the_workspace_covers_the_largest_shape(runtime, logger, monkeypatch, images):
+    sizes, rule = [], SelectBoxes.workspace_bytes
+    monkeypatch.setattr(SelectBoxes, "workspace_bytes", lambda *given: sizes.append(rule(*given)) or sizes[-1])
+    assert build(runtime, logger, model_of(SELECT, [(images, 1, 20, 4), (images, 3, 20)]))
+    assert set(sizes) == {9 * 3 * (20 * 12 + 4)}
 
 
 def test_registering_again_changes_nothing(runtime):

@@ -14,7 +14,12 @@ from tests.plugins.sum_cases import check_l2norm
     ("right", "wrong", "shape", "fault"),
     [
         ("    __syncthreads();\n", "", (1, 2048), "race: no barrier"),
-        ("const int warps =", "if (threadIdx.x < 64) __syncthreads(); const int warps =", (1, 2048), "divergent barrier"),
+        (
+            "const int warps =",
+            "if (threadIdx.x < 64) __syncthreads();\n    const int warps =",
+            (1, 2048),
+            "divergent barrier",
+        ),
         ("if (distance < lanes)", "if (distance < lanes && threadIdx.x > 0)", (1, 2048), "divergent shuffle"),
         ("first + i < width) values.put", "first + i <= width) values.put", (1, 37), "out of bounds: read of 4 bytes"),
         ("first + i < width) address[i]", "first + i <= width) address[i]", (1, 37), "out of bounds: write of 4 bytes"),

@@ -44,4 +44,5 @@ struct KernelEntry {
 extern const KernelEntry kernel_table[];
 
 #define KERNEL_ENTRY(name, most_threads, Parameters) \
-    {#name, [](const void* arguments) { name(*static_cast<const Parameters*>(arguments)); }, sizeof(Parameters), most_threads}
+    {#name, [](const void* arguments) { name(*static_cast<const Parameters*>(arguments)); }, \
+     sizeof(Parameters), most_threads}

@@ -113,7 +113,8 @@ void run_warp(unsigned warp, bool backwards) {
         }
         if (!shuffles) return;
         require_together(lanes, WARP_SIZE, "shuffle");
-        for (unsigned lane = 0; lane < WARP_SIZE; ++lane) lanes[lane].received = lanes[lane ^ lanes[lane].distance].offered;
+        for (unsigned lane = 0; lane < WARP_SIZE; ++lane)
+            lanes[lane].received = lanes[lane ^ lanes[lane].distance].offered;
     }
 }
 

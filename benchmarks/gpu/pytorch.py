@@ -1,0 +1,44 @@
+"""The same work as a PyTorch user would write it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.gpu.bench import Bench
+from benchmarks.gpu.cases import BACKWARD_COEFF, Array, Case
+
+
+@functools.cache
+def _torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        return None
+    return torch if torch.cuda.is_available() else None
+
+
+def _work(torch: Any, case: Case, x: Any, dy: Any) -> Callable[[], object]:
+    def forward() -> Any:
+        if case.work.startswith("l2norm"):
+            return torch.nn.functional.normalize(x, dim=1)
+        return x.square().sum(dim=1) * BACKWARD_COEFF
+
+    if not case.work.endswith("backward"):
+        return forward
+    x.requires_grad_()
+    y = forward()
+    return lambda: torch.autograd.grad(y, x, dy, retain_graph=True)
+
+
+def seconds(bench: Bench, case: Case, inputs: list[Array], device: int) -> float | None:
+    """None where there is no PyTorch with CUDA."""
+    torch = _torch()
+    if torch is None:
+        return None
+    with torch.cuda.stream(torch.cuda.ExternalStream(bench.stream, device)):
+        tensors = [torch.from_numpy(array).to(f"cuda:{device}") for array in inputs]
+        taken = bench.time_eagerly(_work(torch, case, tensors[0], tensors[-1]))
+    # Its cached blocks belong to this stream, which is about to be destroyed.
+    del tensors
+    torch.cuda.empty_cache()
+    return taken

@@ -1,0 +1,136 @@
+"""A GPU's memory and one stream, through pycuda: what running an engine needs besides TensorRT."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from caffe_bridge.errors import BridgeError, quoted
+from caffe_bridge_plugins import driver, pycuda_launcher
+from caffe_bridge_plugins.errors import install_hint
+
+
+@dataclass
+class _Buffer:
+    """Device memory, and pinned host memory of the same size, which a copy needs in order to be asynchronous."""
+
+    on_device: Any
+    pinned: Any
+    shape: tuple[int, ...] = ()
+    dtype: DTypeLike = np.uint8
+
+    @property
+    def used(self) -> NDArray[np.uint8]:
+        return np.asarray(self.pinned[: math.prod(self.shape) * np.dtype(self.dtype).itemsize])
+
+    @property
+    def array(self) -> NDArray[Any]:
+        return self.used.view(self.dtype).reshape(self.shape)
+
+
+class Device:
+    """A context manager that makes a GPU's primary context current, and frees all that it made on the way out.
+
+    Buffers are known by name. They are reused from run to run, and replaced only when they are too small.
+    """
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+        self._buffers: dict[str, _Buffer] = {}
+        self._in_flight: set[str] = set()
+        self._downloads: list[str] = []
+        self._stream: Any = None
+        self._context = contextlib.ExitStack()
+
+    def __enter__(self) -> "Device":
+        if problem := driver.gpu_problem(self.index):
+            raise BridgeError(f"running an engine needs a GPU, but {problem}")
+        try:
+            import pycuda.driver
+        except ImportError as error:
+            cause = "is not installed" if error.name == "pycuda" else f"cannot be loaded ({error})"
+            raise BridgeError(f"running an engine needs pycuda, which {cause}; {install_hint('gpu')}") from error
+        self._cuda = pycuda.driver
+        with self._explained("be opened"), contextlib.ExitStack() as context:
+            context.enter_context(pycuda_launcher.primary_context(self.index))
+            self._stream = self._cuda.Stream()
+            self._context = context.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # After a fault every call fails, which must neither hide that fault nor stop the rest being freed.
+        with contextlib.suppress(self._cuda.Error), self._context:
+            with contextlib.suppress(self._cuda.Error):
+                self._wait()
+            for name in list(self._buffers):
+                self._free(name)
+            self._downloads.clear()
+            self._stream = None
+
+    @property
+    def stream_handle(self) -> int:
+        return int(self._stream.handle)
+
+    def reserve(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> int:
+        """The device address of a buffer for such an array. It is never null, even for an empty one."""
+        size = max(math.prod(shape) * np.dtype(dtype).itemsize, 1)
+        with self._explained(f"allocate {size:,} bytes for {quoted(name)}"):
+            if name in self._buffers and self._buffers[name].pinned.size < size:
+                self._wait()
+                self._free(name)
+            if name not in self._buffers:
+                self._buffers[name] = _Buffer(self._cuda.mem_alloc(size), self._cuda.pagelocked_empty(size, np.uint8))
+        buffer = self._buffers[name]
+        buffer.shape, buffer.dtype = tuple(shape), dtype
+        return int(buffer.on_device)
+
+    def upload(self, name: str, array: NDArray[Any]) -> int:
+        """Start copying an array to the device, and return its address there. The array may be changed at once."""
+        address = self.reserve(name, array.shape, array.dtype)
+        with self._explained(f"receive {quoted(name)}"):
+            if name in self._in_flight:
+                self._wait()
+            self._buffers[name].array[...] = array
+            if array.size:
+                self._cuda.memcpy_htod_async(address, self._buffers[name].used, self._stream)
+                self._in_flight.add(name)
+        return address
+
+    def download(self, name: str) -> None:
+        """Start copying a buffer back, after the work that is already on the stream."""
+        if self._buffers[name].used.size:
+            with self._explained(f"send {quoted(name)}"):
+                self._cuda.memcpy_dtoh_async(self._buffers[name].used, int(self._buffers[name].on_device), self._stream)
+            self._in_flight.add(name)
+        self._downloads.append(name)
+
+    def finish(self) -> dict[str, NDArray[Any]]:
+        """Wait for the stream, and return copies of what was downloaded since the last call."""
+        names, self._downloads = self._downloads, []
+        with self._explained("finish its work"):
+            self._wait()
+        return {name: self._buffers[name].array.copy() for name in names}
+
+    def _wait(self) -> None:
+        self._in_flight.clear()
+        self._stream.synchronize()
+
+    def _free(self, name: str) -> None:
+        buffer = self._buffers.pop(name)
+        for allocation in (buffer.on_device, buffer.pinned.base):
+            with contextlib.suppress(self._cuda.Error):
+                allocation.free()
+
+    @contextlib.contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except self._cuda.Error as error:
+            raise BridgeError(f"GPU {self.index} could not {action}: {error}") from error
