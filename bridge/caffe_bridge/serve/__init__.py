@@ -1,0 +1,1 @@
+"""Triton Inference Server repositories. See docs/triton.md."""
