@@ -123,7 +123,7 @@ def _check_letters(values: Mapping[str, Array], ports: Sequence[Port]) -> None:
 
 
 def _image_info(port: Port, ports: Sequence[Port], values: Mapping[str, Array], scale: float) -> Array:
-    image = next((each for each in ports if len(each.shape) == 4 and each.name in values and not each.role), None)
+    image = next((each for each in ports if each.picture_channels and each.name in values and not each.role), None)
     if image is None:
         raise BridgeError(
             f"the model has no picture from which to fill in {quoted(port.name)}; give it as height, width, scale"
@@ -137,7 +137,7 @@ def seeded(ports: Sequence[Port], shapes: Mapping[str, tuple[int, ...]], seed: i
     """Values that suit the layer that reads them."""
     random = np.random.default_rng(seed)
     values = {port.name: np.asarray(_draw(random, port, shapes[port.name]), port.dtype) for port in ports}
-    has_image = any(len(port.shape) == 4 and not port.role for port in ports)
+    has_image = any(port.picture_channels and not port.role for port in ports)
     for port in ports:
         if port.role == "im_info" and has_image:
             values[port.name] = _image_info(port, ports, values, 1)

@@ -44,8 +44,8 @@ def open_upright(path: Path) -> tuple[Image.Image, list[str]]:
 
 def read(path: Path, port: Port) -> tuple[Array, float]:
     """The input, and the factor by which the picture's height was resized. What was done is logged."""
-    channels = port.example[3 if port.layout == "nhwc" else 1] if len(port.shape) == 4 else 0
-    if channels not in (1, 3, 4):
+    channels = port.picture_channels
+    if channels is None:
         raise BridgeError(
             f"{path}: the input {quoted(port.name)} is {show(port.shape)}, which is no picture; give an .npy or .npz"
         )

@@ -43,6 +43,12 @@ class Port:
         )
 
     @property
+    def picture_channels(self) -> int | None:
+        """Its number of channels, if it can take a picture."""
+        channels = self.example[3 if self.layout == "nhwc" else 1] if len(self.shape) == 4 else None
+        return channels if channels in (1, 3, 4) else None
+
+    @property
     def spatial_axes(self) -> tuple[int, int]:
         return (1, 2) if self.layout == "nhwc" else (2, 3)
 

@@ -51,6 +51,11 @@ class LayerText:
     line: int
 
     @property
+    def is_data_layer(self) -> bool:
+        kind = self.header.type
+        return not self.header.bottom and (kind == "Python" or (kind.endswith("Data") and kind != "DummyData"))
+
+    @property
     def label(self) -> str:
         return f"layer {quoted(self.header.name)} ({quoted(self.header.type)[1:-1]})"
 
@@ -79,7 +84,21 @@ def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> D
     all_stages = {*stages, *net.state.stage}
     layers = [_layer(block, line, complain) for block, line in blocks]
     kept = [layer for layer in layers if _is_included(layer, level, all_stages, complain)]
-    return Definition(net.name, (*_input_layers(net, tree, complain), *kept))
+    kept = [*_input_layers(net, tree, complain), *kept]
+    return Definition(net.name, (*_training_sources(layers, kept), *kept))
+
+
+def _training_sources(layers: list[LayerText], kept: list[LayerText]) -> list[LayerText]:
+    """A net written only for training has its data layer in that phase alone. It still says where the input goes."""
+    written = {top for layer in kept for top in layer.header.top if top not in layer.header.bottom}
+    unwritten = {bottom for layer in kept for bottom in layer.header.bottom} - written
+    sources = []
+    for layer in layers:
+        tops, is_for_training = layer.header.top, any(rule.phase is Phase.TRAIN for rule in layer.header.include)
+        if layer.is_data_layer and is_for_training and unwritten.intersection(tops) and written.isdisjoint(tops):
+            sources.append(layer)
+            written.update(tops)
+    return sources
 
 
 def _layer(block: Message, line: int, complain: Complain) -> LayerText:

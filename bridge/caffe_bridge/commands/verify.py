@@ -179,7 +179,7 @@ def _notes(comparisons: list[Comparison], file: OnnxFile, is_seeded: bool) -> li
             f"{quoted(first_nan.blob)}; "
             "NaN in the same places counts as a match and proves nothing of those values"
         )
-    if any(blob.detail == "0 boxes" for blob in blobs):
+    if any(blob.detail == "boxes: 0" for blob in blobs):
         notes.append(
             "a detector found no box on this input, so its selection was not tested; "
             "give --input a picture with something in it"

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection
 from importlib import resources
 
+import numpy as np
 import onnx
 import onnx.inliner
 import onnx.parser
@@ -37,6 +38,7 @@ def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
         )
         nodes = list(onnx.inliner.inline_local_functions(bare).graph.node)
         _name_after_calls(nodes, calls)
+        _use_older_forms(nodes, model.graph)
         del model.graph.node[:]
         model.graph.node.extend(nodes)
     del model.functions[:]
@@ -44,6 +46,20 @@ def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
     if not others and all(node.domain != DOMAIN for node in model.graph.node):
         for opset in [each for each in model.opset_import if each.domain == DOMAIN]:
             model.opset_import.remove(opset)
+
+
+def _use_older_forms(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> None:
+    """OpenCV 4 knows neither CastLike nor a Constant that is not a tensor. Outside a function neither is needed."""
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
+    for node in nodes:
+        if node.op_type == "CastLike" and types.get(node.output[0]):
+            node.op_type = "Cast"
+            del node.input[1]
+            node.attribute.append(onnx.helper.make_attribute("to", types[node.output[0]]))
+        elif node.op_type == "Constant" and node.attribute[0].name.startswith(("value_float", "value_int")):
+            dtype = np.float32 if "float" in node.attribute[0].name else np.int64
+            tensor = onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(node.attribute[0]), dtype))
+            node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", tensor))
 
 
 def _name_after_calls(nodes: list[onnx.NodeProto], calls: dict[str, tuple[str, str]]) -> None:

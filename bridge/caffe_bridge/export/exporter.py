@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from caffe_bridge.export import custom_ops, lowering, record, writer
+from caffe_bridge.export import lowering, record, standard_ops, writer
 from caffe_bridge.export.protos import Skeleton
 from caffe_bridge.load.loader import Loaded, Sources
 from caffe_bridge.options import Options
@@ -36,6 +36,7 @@ def export(loaded: Loaded, sources: Sources, options: Options, path: Path) -> tu
     )
     model = skeleton.model
     model.metadata_props.add(key=record.KEY, value=made.dumps())
+    constants = skeleton.constants
     if options.standard_ops:
-        custom_ops.resolve(model)
-    return made, len(model.graph.node), writer.write(model, skeleton.constants, path)
+        constants = standard_ops.rewrite(model, constants)
+    return made, len(model.graph.node), writer.write(model, constants, path)

@@ -48,7 +48,7 @@ class Skeleton:
             value
             for op in lowered.ops
             for value in op.outputs
-            if value.shape is not None and value not in public_values
+            if (value.shape is not None or op.domain) and value not in public_values
         ]
         inputs, outputs = self._described(lowered.inputs.values()), self._described(lowered.outputs.values())
         graph = onnx.helper.make_graph(nodes, name or "net", inputs, outputs, value_info=self._described(inner))

@@ -236,7 +236,7 @@ class Unpool(Layer):
             bool(p.upsample_h) == bool(p.upsample_w) and bool(p.scale_h) == bool(p.scale_w),
             "give a height and a width together",
         )
-        if p.upsample_h:
+        if p.upsample_h or p.pad_out_h or p.pad_out_w:
             fixed(count(bottom[2:]), "the size of a plane")
         return [(*bottom[:2], self.resized(bottom[2], 0), self.resized(bottom[3], 1))]
 

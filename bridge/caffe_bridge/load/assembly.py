@@ -1,5 +1,6 @@
 """Walks the kept layers in order, giving each its class, shapes and weights, and going on past every obstacle."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from caffe_bridge import limits
@@ -67,8 +68,8 @@ class Assembly:
         self._spreads: dict[Blob, magnitudes.Spread] = {}
         self._read = {*cut.outputs, *(bottom for layer in cut.layers for bottom in layer.bottoms)}
 
-    def run(self, mean: Array | None) -> None:
-        """`mean` is None where there is no preprocessing."""
+    def run(self, mean: Array | None, cut_off: Collection[str] = ()) -> None:
+        """`mean` is None where there is no preprocessing. `cut_off` names inputs that lie before the cut."""
         sources = {layer: self._declared(layer) for layer in self.cut.layers if self._is_input(layer)}
         declared = {
             top: shapes.get(top)
@@ -77,7 +78,7 @@ class Assembly:
             if self.cut.is_whole or top in self._read
         }
         declared.update({start: self.start_shapes.get(start) for start in self.cut.starts})
-        shapes = InputShapes(self.options, [wire.name for wire in declared], self.findings)
+        shapes = InputShapes(self.options, [wire.name for wire in declared], cut_off, self.findings)
         for wire, shape in declared.items():
             self._add_input(
                 wire, shapes.shape(wire.name, shape), next((each for each in sources if wire in each.tops), None)
@@ -101,7 +102,7 @@ class Assembly:
         return not layer.bottoms and (
             is_named
             or layer.text.header.type == "Input"
-            or (training.is_data_layer(layer.text) and not binding.is_users(layer.text, self.options))
+            or (layer.text.is_data_layer and not binding.is_users(layer.text, self.options))
         )
 
     def _declared(self, wired: Wired) -> dict[Wire, Shape]:
@@ -226,7 +227,7 @@ class Assembly:
         spreads = [self._spreads.get(bottom, magnitudes.UNIT) for bottom in bottoms] or [magnitudes.UNIT]
         if self.options.random_weights:
             self._spreads.update(dict.fromkeys(tops, magnitudes.after(layer, specs, spreads)))
-        weights = self.matcher.weights(text, specs, spreads[0].size)
+        weights = self.matcher.weights(text, specs, magnitudes.TARGET / spreads[0].size)
         self.nodes.append(
             Node(wired.name, text.label, f"{self.findings.source}:{text.line}", layer, bottoms, tuple(tops), weights)
         )

@@ -29,9 +29,9 @@ def is_zero(spec: WeightSpec) -> bool:
     return spec.filler.type == "constant" and spec.filler.value == 0
 
 
-def random_weights(spec: WeightSpec, name: str, input_magnitude: float) -> Weights:
+def random_weights(spec: WeightSpec, name: str, gain: float) -> Weights:
     """Uniform values, the same for a name on every machine and in whatever pieces they are read."""
-    reach = math.sqrt(3 / spec.fan_in) / input_magnitude if spec.fan_in else _SPREAD * max(spec.typical, 1)
+    reach = math.sqrt(3 / spec.fan_in) * gain if spec.fan_in else _SPREAD * max(spec.typical, 1)
     # Rounded, so that the last digits of a machine's own maths cannot change the weights.
     reach = float(f"{reach:.3g}")
     seed = zlib.crc32(name.encode())

@@ -1,6 +1,6 @@
 """The shapes of a net's inputs: as declared, as the options replace them, and with the axes that may vary."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from caffe_bridge.errors import quoted, suggestion
 from caffe_bridge.load.findings import Findings
@@ -13,12 +13,12 @@ _SPATIAL_LETTERS = {3: "L", 4: "HW", 5: "DHW"}
 
 
 class InputShapes:
-    def __init__(self, options: Options, names: Sequence[str], findings: Findings) -> None:
+    def __init__(self, options: Options, names: Sequence[str], cut_off: Collection[str], findings: Findings) -> None:
         self.options = options
         self.is_only_input = len(names) == 1
         self.letters: dict[str, Varying] = {}
         for name in options.input_shapes:
-            if name not in names:
+            if name not in names and name not in cut_off:
                 remedy = suggestion(name, names, "to start the net at an inner blob, add --from")
                 findings.general(f"--input-shape: the net has no input {quoted(name)}{remedy}")
 

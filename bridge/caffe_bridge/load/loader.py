@@ -1,5 +1,6 @@
 """Reads a prototxt and its weights into a Net."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -91,13 +92,13 @@ def examine(sources: Sources, options: Options, mean: Array | None = None, needs
     matcher = Matcher(text.layers, sources.weights, stored or {}, is_random, findings)
     with custom.layers_from(options.custom_layers):
         assembly = Assembly(cut, _start_shapes(layers, cut, matcher, options), matcher, options, findings)
-        assembly.run(mean)
+        assembly.run(mean, cut_off=_earlier_shapes(layers, cut, options))
     matcher.report_missing()
     for source in dict.fromkeys(assembly.unshaped.values()):
         tops = listed(top.name for top in source.tops if top in assembly.unshaped)
         cause = (
             "is a data layer, as in a training net, and the prototxt does not give"
-            if training.is_data_layer(source.text)
+            if source.text.is_data_layer
             else "does not give"
         )
         findings.refuse(
@@ -117,9 +118,17 @@ def _start_shapes(layers: list[Wired], cut: Cut, matcher: Matcher, options: Opti
     unheard = Findings(matcher.findings.source)
     before = Cut(wiring.ancestors(layers, cut.starts), [], cut.starts, is_whole=False)
     quiet = Matcher([layer.text for layer in layers], matcher.path, matcher.stored, True, unheard)
-    assembly = Assembly(before, {}, quiet, replace(options, dynamic=None, input_shapes={}), unheard)
+    assembly = Assembly(
+        before, {}, quiet, replace(options, dynamic=None, input_shapes=_earlier_shapes(layers, cut, options)), unheard
+    )
     assembly.run(None)
     return {start: assembly.blobs[start].shape for start in cut.starts if start in assembly.blobs}
+
+
+def _earlier_shapes(layers: list[Wired], cut: Cut, options: Options) -> dict[str, Sequence[int | str]]:
+    """The --input-shape entries for inputs that lie before the cut."""
+    sources = {top.name for layer in wiring.ancestors(layers, cut.starts) if not layer.bottoms for top in layer.tops}
+    return {name: shape for name, shape in options.input_shapes.items() if name in sources}
 
 
 def _net(name: str, assembly: Assembly) -> Net:

@@ -61,7 +61,8 @@ class Matcher:
         own = self.own(text)
         return None if own is None else len(own.blobs)
 
-    def weights(self, text: LayerText, specs: list[WeightSpec], input_magnitude: float) -> tuple[Weights, ...]:
+    def weights(self, text: LayerText, specs: list[WeightSpec], gain: float) -> tuple[Weights, ...]:
+        """`gain` scales the first blob of random weights, which is the one that meets the layer's input."""
         own = self.own(text)
         blobs = list(own.blobs) if own else []
         if own and (len(blobs) > len(specs) or (len(blobs) < len(specs) and not own.may_have_gaps)):
@@ -100,7 +101,7 @@ class Matcher:
                     4 * self.values <= limits.WEIGHTS_BYTES,
                     f"the net's weights pass the limit of {limits.WEIGHTS_BYTES:,} bytes",
                 )
-                weights.append(fillers.random_weights(spec, f"{text.header.name}/{index}", input_magnitude))
+                weights.append(fillers.random_weights(spec, f"{text.header.name}/{index}", 1 if index else gain))
             else:
                 kept = fillers.kept_filler(spec)
                 weights.append(kept or Weights(spec.shape, Weights.of(0).read))

@@ -12,11 +12,6 @@ from caffe_bridge.load.wiring import Wire, Wired
 from caffe_bridge.options import Options
 
 
-def is_data_layer(text: LayerText) -> bool:
-    kind = text.header.type
-    return not text.header.bottom and (kind == "Python" or (kind.endswith("Data") and kind != "DummyData"))
-
-
 def _is_criterion(layer: Wired) -> bool:
     kind = layer.text.header.type
     return "Loss" in kind or "Accuracy" in kind or kind.endswith("Evaluate")
@@ -25,7 +20,7 @@ def _is_criterion(layer: Wired) -> bool:
 def _predictions(layers: Sequence[Wired]) -> list[Wire]:
     """The last blobs that depend on the data and not on the labels."""
     sources = [layer for layer in layers if not layer.bottoms and layer.tops]
-    labels = [top for layer in sources if is_data_layer(layer.text) for top in layer.tops[1:]]
+    labels = [top for layer in sources if layer.text.is_data_layer for top in layer.tops[1:]]
     judged = wiring.descendants(
         layers, [*labels, *(top for layer in layers if _is_criterion(layer) for top in layer.tops)]
     )
@@ -66,7 +61,7 @@ def proposal(layers: Sequence[Wired], stored: dict[str, StoredLayer], options: O
     for source in needed:
         for index, top in enumerate(source.tops):
             if top in unshaped and top in read:
-                shape = "<sizes>" if index or not is_data_layer(source.text) else _picture_shape(source, layers, stored)
+                shape = "<sizes>" if index or not source.text.is_data_layer else _picture_shape(source, layers, stored)
                 words += ["--input-shape", f"{shlex.quote(top.name)}:{shape}"]
     if not options.to_blobs and outputs and set(outputs) != set(wiring.natural_outputs(layers)):
         words += ["--to", shlex.quote(",".join(output.name for output in outputs))]

@@ -54,6 +54,6 @@ def matched(blob: str, layer: str, wanted: Array, got: Array, tolerance: Toleran
         max(parts, key=lambda part: (not part.passed, part.needed_rtol)), shape=wanted.shape, largest=failed.largest
     )
     if result.passed:
-        return replace(result, detail=f"{len(ours)} boxes")
+        return replace(result, detail=f"boxes: {len(ours)}")
     worst = int(np.nan_to_num(np.abs(paired - ours), nan=np.inf).max(axis=1).argmax())
     return replace(result, detail=f"the box nearest to {_spoken(ours[worst])} is {_spoken(paired[worst])}")

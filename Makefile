@@ -1,0 +1,72 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+BRIDGE := $(BIN)/caffe-bridge
+DIGITS := models/digits/digits.prototxt models/digits/digits.caffemodel
+PICTURES := models/digits/pictures
+DEMO := build/demo
+FUZZ_SECONDS ?= 600
+
+.PHONY: install demo test test-gpu test-pycuda test-triton lint layer-table bench bench-gpu fuzz
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+demo: $(INSTALLED)
+	@mkdir -p $(DEMO)
+	$(BRIDGE) convert $(DIGITS) -o $(DEMO)/digits.onnx
+	$(BRIDGE) verify $(DIGITS) --onnx $(DEMO)/digits.onnx
+	@echo "Two pictures of a 3 come out close:"
+	$(BRIDGE) run $(DEMO)/digits.onnx --input left=$(PICTURES)/three.png --input right=$(PICTURES)/another_three.png -o $(DEMO)/same.npz
+	@echo "A 3 and an 8 do not:"
+	$(BRIDGE) run $(DEMO)/digits.onnx --input left=$(PICTURES)/three.png --input right=$(PICTURES)/eight.png -o $(DEMO)/different.npz
+ifeq ($(shell uname -sm),Linux x86_64)
+	$(BRIDGE) build $(DEMO)/digits.onnx -o $(DEMO)/digits.engine --runtime rtx
+	$(BRIDGE) build $(DEMO)/digits.onnx -o $(DEMO)/digits-plugins.engine --runtime rtx --plugins all
+else
+	@echo "Left out: building the two engines, since TensorRT-RTX is installed on Linux x86-64 only."
+endif
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/driver --ignore tests/triton
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[tensorrt,gpu]"
+	$(BIN)/pytest -q -m gpu --require-gpu --ignore tests/driver --ignore tests/triton
+
+test-pycuda: $(INSTALLED)
+	$(BIN)/python tests/driver/install_pycuda.py
+	$(BIN)/pytest -q tests/driver
+
+test-triton: $(INSTALLED)
+	$(BIN)/python tests/triton/install_server.py
+	$(BIN)/pytest -q tests/triton
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+layer-table: $(INSTALLED)
+	$(BIN)/python -m tests.layer_table
+
+bench: $(INSTALLED) build/opencv/.installed
+	$(BIN)/python -m benchmarks.cpu build/opencv/bin/python
+
+build/opencv/.installed:
+	$(PYTHON) -m venv build/opencv
+	build/opencv/bin/python -m pip install --quiet --disable-pip-version-check "opencv-python-headless==4.14.*"
+	touch $@
+
+bench-gpu: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python -m tests.fuzz prototxt $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.fuzz caffemodel $(FUZZ_SECONDS)

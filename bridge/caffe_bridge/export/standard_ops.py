@@ -1,0 +1,72 @@
+"""`--standard-ops`: no custom op, and none of the standard forms that OpenCV 4 reads to other numbers in silence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+
+from caffe_bridge.export import custom_ops, folding
+from caffe_bridge.layers.graph import Value
+
+_REDUCTIONS = {"ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMean"}
+
+
+def rewrite(model: onnx.ModelProto, constants: dict[str, Value]) -> dict[str, Value]:
+    """Gives the constants that the model still reads."""
+    custom_ops.resolve(model)
+    nodes = []
+    for node in model.graph.node:
+        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        axes = attributes.get("axes", [])
+        if node.op_type == "ReduceSum" and node.input[1:] and node.input[1] in constants:
+            axes = folding.array(constants[node.input[1]]).tolist()
+        if node.op_type in _REDUCTIONS and len(axes) > 1:
+            nodes += _one_axis_at_a_time(node, axes, attributes.get("keepdims", 1))
+        elif node.op_type == "AveragePool" and attributes.get("count_include_pad") and any(attributes.get("pads", [])):
+            nodes += _padded_first(node, attributes)
+        else:
+            nodes.append(node)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    read = set(_inputs(model.graph))
+    return {name: value for name, value in constants.items() if name in read}
+
+
+def _inputs(graph: onnx.GraphProto) -> Iterator[str]:
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _inputs(attribute.g)
+
+
+def _part(node: onnx.NodeProto, op_type: str, inputs: list[str], ending: str, **attributes: Any) -> onnx.NodeProto:
+    """With no ending it is the last part, and takes the node's own name and output."""
+    return onnx.helper.make_node(
+        op_type, inputs, [node.output[0] + ending], node.name + ending, node.doc_string, **attributes
+    )
+
+
+def _constant(node: onnx.NodeProto, ending: str, values: list[int]) -> onnx.NodeProto:
+    return _part(node, "Constant", [], ending, value=onnx.numpy_helper.from_array(np.array(values, np.int64)))
+
+
+def _one_axis_at_a_time(node: onnx.NodeProto, axes: list[int], keepdims: int) -> Iterator[onnx.NodeProto]:
+    """OpenCV 4 sums the wrong values over several axes."""
+    source, op_type = node.input[0], node.op_type
+    for axis in sorted(axes, reverse=True):
+        ending = "" if axis == min(axes) else f"/over_axis_{axis}"
+        if op_type == "ReduceSum":
+            yield (constant := _constant(node, f"/axis_{axis}", [axis]))
+            yield _part(node, op_type, [source, constant.output[0]], ending, keepdims=keepdims)
+        else:
+            yield _part(node, op_type, [source], ending, axes=[axis], keepdims=keepdims)
+        source, op_type = node.output[0] + ending, "ReduceMean" if op_type == "ReduceMean" else "ReduceSum"
+
+
+def _padded_first(node: onnx.NodeProto, attributes: dict[str, Any]) -> list[onnx.NodeProto]:
+    """OpenCV 4 ignores count_include_pad."""
+    pads = attributes.pop("pads")
+    amounts = _constant(node, "/pads", [0, 0, *pads[: len(pads) // 2], 0, 0, *pads[len(pads) // 2 :]])
+    padded = _part(node, "Pad", [node.input[0], amounts.output[0]], "/padded")
+    return [amounts, padded, _part(node, "AveragePool", list(padded.output), "", **attributes)]

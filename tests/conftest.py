@@ -1,0 +1,66 @@
+import contextlib
+import io
+import logging
+import os
+import signal
+import sys
+from typing import NamedTuple
+
+# Tests run side by side, so a thread for each core in each of them only gets in the way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+
+from caffe_bridge import progress
+from caffe_bridge.cli import main
+from caffe_bridge.errors import log
+from caffe_bridge_plugins import driver, runtimes
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail the tests that need a GPU if there is none")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
+    config.addinivalue_line("markers", "rtx: needs TensorRT-RTX, which builds engines with no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (problem := driver.gpu_problem()):
+        if item.config.getoption("--require-gpu"):
+            pytest.fail(f"needs a GPU, and {problem}", pytrace=False)
+        pytest.skip(f"needs a GPU, and {problem}")
+    if item.get_closest_marker("rtx") and "rtx" not in runtimes.installed():
+        pytest.skip("TensorRT-RTX is not installed; it is for Linux on x86-64")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Runs the command line in this process."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["caffe-bridge", *map(str, arguments)])
+        out, err, on_term = io.StringIO(), io.StringIO(), signal.getsignal(signal.SIGTERM)
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
+            main()
+        signal.signal(signal.SIGTERM, on_term)
+        log.handlers, log.propagate = [], True
+        log.setLevel(logging.NOTSET)
+        progress.wanted.set(False)
+        return Result(stop.value.code or 0, out.getvalue(), err.getvalue())
+
+    return call
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

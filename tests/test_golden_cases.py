@@ -1,0 +1,96 @@
+"""Every golden case on every back end, through the command line."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.nets import assert_close, cases
+
+PLAIN = cases("core", "dialects", "bvlc", "forks", "files")
+ALL = PLAIN + cases("options")
+BUILDABLE = [case for case in ALL if case.name != "bvlc/filter_selector"]
+
+
+def each(chosen):
+    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+
+
+def assert_golden(cli, case, model, here):
+    for path, golden in case.pairs():
+        result = cli("run", *model, "--input", path, "-o", here / "out.npz")
+        assert result.status == 0, result.err
+        got = dict(np.load(here / "out.npz"))
+        assert sorted(got) == sorted(golden)
+        for name, wanted in golden.items():
+            if b"DetectionOutput" in case.files[0].read_bytes() and wanted.shape[:2] + wanted.shape[3:] == (1, 1, 7):
+                assert (got[name][:, :, wanted.shape[2] :] == -1).all()
+                got[name] = got[name][:, :, : wanted.shape[2]]
+            assert_close(got[name], wanted, case.spec.get("tolerance", 1e-4))
+
+
+def convert(cli, case, here):
+    result = cli("convert", *case.files, *case.options, "-o", here / "model.onnx")
+    assert result.status == 0, result.err
+    assert all(word in result.err for word in case.spec.get("warns", []))
+    return here / "model.onnx"
+
+
+@each([case for case in ALL if "fp16" not in case.options])
+def test_reference(case, cli, here):
+    assert_golden(cli, case, [*case.files, *case.options], here)
+
+
+@each(ALL)
+def test_onnxruntime_and_verify(case, cli, here):
+    model = convert(cli, case, here)
+    onnx.checker.check_model(model, full_check=True)
+    assert_golden(cli, case, [model], here)
+    result = cli("verify", *case.files, "--onnx", model)
+    assert result.status == 0, result.out + result.err
+
+
+@each(PLAIN)
+@pytest.mark.parametrize("axes", ["batch", "spatial"])
+def test_varying_shapes_verify_or_name_the_layer_that_fixes_them(case, axes, cli):
+    result = cli("verify", *case.files, "--dynamic", axes)
+    is_refused = (
+        result.status == 2 and 'layer "' in result.err and ("cannot vary" in result.err or "dim: 0" in result.err)
+    )
+    assert result.status == 0 or is_refused, result.out + result.err
+
+
+@each(cases("refusals"))
+def test_refusal(case, cli, here):
+    (here / "model.onnx").write_bytes(b"an earlier model")
+    result = cli("convert", *case.files, *case.options, "-o", "model.onnx")
+    assert result.status == 2
+    assert all(word in result.err.replace(str(case.folder), "") for word in case.spec["refused"]), result.err
+    assert [(path.name, path.read_bytes()) for path in here.iterdir()] == [("model.onnx", b"an earlier model")]
+
+
+@pytest.mark.rtx
+@each(BUILDABLE)
+def test_engine_builds(case, cli, here):
+    model = convert(cli, case, here)
+    ops = {node.op_type for node in onnx.load(model).graph.node}
+    ours = ops & {"L2Norm", "ROIPooling", "PSROIPooling", "SelectBoxes"}
+    everything = ours | ({"Reduction"} if ops & {"ReduceL1", "ReduceSumSquare"} else set())
+    for plugins, wanted in [("needed", ours & {"ROIPooling"}), ("all", everything)][: 1 + bool(everything)]:
+        result = cli("build", model, "-o", "model.engine", "--runtime", "rtx", "--plugins", plugins)
+        assert result.status == 0, result.err
+        assert json.loads((here / "model.engine.json").read_text())["plugins"] == sorted(wanted)
+
+
+@pytest.mark.gpu
+@each(BUILDABLE)
+@pytest.mark.parametrize("plugins", ["needed", "all"])
+def test_engine_matches_onnxruntime(case, plugins, cli, here):
+    model, (path, _) = convert(cli, case, here), next(case.pairs())
+    shapes = [f"{name}:{'x'.join(map(str, array.shape))}" for name, array in np.load(path).items()]
+    profile = [word for shape in shapes for word in ("--opt-shape", shape)]
+    result = cli("build", model, "-o", "model.engine", "--plugins", plugins, *profile)
+    assert result.status == 0, result.err
+    result = cli("verify", model, "--engine", "model.engine", "--input", path)
+    assert result.status == 0, result.out + result.err
