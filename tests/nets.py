@@ -82,6 +82,13 @@ def both_results(folder, text, feeds, weights=None, **options):
     )
 
 
+def tamper(model, node_name, change, position=1):
+    [node] = [node for node in model.graph.node if node.name == node_name]
+    [tensor] = [each for each in model.graph.initializer if each.name == node.input[position]]
+    tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32(change(onnx.numpy_helper.to_array(tensor))), tensor.name))
+    onnx.save(model, "net.onnx")
+
+
 def op_types(model):
     return [node.op_type for node in model.graph.node]
 

@@ -13,8 +13,7 @@ import pytest
 from PIL import Image
 
 import caffe_bridge
-from tests.nets import Case, conv, converted, inputs
-from tests.test_verify import tamper
+from tests.nets import Case, conv, converted, inputs, tamper
 
 MARKUP = "<img src=x onerror=alert(1)></table><script>document.title='taken'</script>"
 

@@ -11,20 +11,13 @@ from caffe_bridge import BridgeError, Options
 from caffe_bridge.parity import boxes, compare
 from caffe_bridge.parity.results import DEFAULT_TOLERANCES
 from tests.layer_rows import ROWS, unary
-from tests.nets import DIGITS, Case, conv, converted, inputs, layer, normal, write
+from tests.nets import DIGITS, Case, conv, converted, inputs, layer, normal, tamper, write
 
 TOLERANCE = DEFAULT_TOLERANCES["fp32"]
 CONVOLUTIONS = inputs(x=(1, 3, 8, 8)) + conv("x", "conv1") + conv("conv1", "conv2") + conv("conv2", "conv3")
 CONVOLUTIONS += (
     layer("BatchNorm", "conv3", "conv3", name="bn3") + conv("conv3", "conv4") + layer("Softmax", "conv4", "y")
 )
-
-
-def tamper(model, node_name, change, position=1):
-    [node] = [node for node in model.graph.node if node.name == node_name]
-    [tensor] = [each for each in model.graph.initializer if each.name == node.input[position]]
-    tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32(change(onnx.numpy_helper.to_array(tensor))), tensor.name))
-    onnx.save(model, "net.onnx")
 
 
 def set_attribute(model, op_type, **attributes):
@@ -129,7 +122,7 @@ def test_boxes_match_in_any_order_but_not_with_another_label_or_place():
     )
 
 
-def nudged(here, rest, nudge):
+def nudged(here, rest, nudge, expected=None):
     """A net whose first layer gives two equal values, one of which the file then makes slightly larger."""
     text = inputs(x=(1, 2, 1, 2)) + layer("Bias", "x", "a", "bias_param { num_axes: -1 }") + rest
     tamper(
@@ -137,7 +130,8 @@ def nudged(here, rest, nudge):
         "a",
         lambda bias: bias + np.reshape([0, nudge, 0, 0], bias.shape),
     )
-    return caffe_bridge.verify("net.prototxt", "net.caffemodel", onnx="net.onnx", inputs=np.ones((1, 2, 1, 2)))
+    feeds = np.ones((1, 2, 1, 2))
+    return caffe_bridge.verify("net.prototxt", "net.caffemodel", onnx="net.onnx", inputs=feeds, expected=expected)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +147,12 @@ def test_a_near_tie_is_shown_excused_and_followed(rest, here):
     result = nudged(here, rest, 1e-6)
     assert result.passed and 'near-tie in layer "pick"' in result.notes[0]
     assert nudged(here, rest, 1e-2).first_difference.startswith('layer "a" (Bias)')
+
+
+@pytest.mark.parametrize(("index", "passes"), [(3, True), (1, True), (2, False)])
+def test_expected_outputs_may_fall_on_either_side_of_a_near_tie_and_nowhere_else(index, passes, here):
+    expected = {"y": np.full((1, 1, 1, 1), index)}
+    assert nudged(here, layer("ArgMax", "a", "y"), 1e-6, expected).passed == passes
 
 
 def test_a_wrong_choice_from_equal_values_is_no_near_tie(here):

@@ -34,8 +34,8 @@ class Judge:
         """Adds this input's comparisons, and gives onnxruntime's outputs."""
         self._inputs = ", ".join(f"{name} {show(array.shape)}" for name, array in feeds.items())
         standing = self._as_it_stands.run(feeds)
-        if self.net:
-            self._check_against_reference(self.net, feeds, standing)
+        near_ties = self._check_against_reference(self.net, feeds, standing) if self.net else []
+        self.notes += near_ties
         if self.engine:
             self._add("the engine against onnxruntime", self._outputs(standing, self.engine.run(feeds)))
             if not self.comparisons[-1].passed and self.file.record and self.file.record.evidence:
@@ -44,7 +44,12 @@ class Judge:
                     "try another input"
                 )
         if expected is not None:
-            self._add("onnxruntime against the expected outputs", self._outputs(expected, standing, is_caffes=True))
+            side, results = "onnxruntime", self._outputs(expected, standing, is_caffes=True)
+            if self.net and near_ties and not all(result.passed for result in results):
+                # Stored outputs cannot follow onnxruntime's choice, but they can vouch for the reference that did.
+                side = "the reference, with its own choice at each near-tie,"
+                results = self._outputs(expected, ReferenceRunner(self.net).run(feeds), is_caffes=True)
+            self._add(f"{side} against the expected outputs", results)
         return standing
 
     def _add(self, title: str, results: list[BlobResult]) -> None:
@@ -57,25 +62,26 @@ class Judge:
         walk = layerwise.Walk(net, self.file.record, found, self.tolerance)
         return walk, walk.run(feeds)
 
-    def _check_against_reference(self, net: Net, feeds: Feeds, standing: dict[str, Array]) -> None:
+    def _check_against_reference(self, net: Net, feeds: Feeds, standing: dict[str, Array]) -> list[str]:
+        """Gives the near-ties that were excused."""
         record, title = self.file.record, "the file's outputs against the reference"
         if record is None:
             self._add(title, self._outputs(ReferenceRunner(net).run(feeds), standing))
-            return
+            return []
         evidence = [name for names in record.evidence.values() for name in names if name]
         walk, wanted = self._walk(net, feeds, [*record.blobs.values(), *evidence])
         self._add("every blob in onnxruntime against the reference", walk.results)
         self.too_large |= walk.too_large
-        self.notes += walk.near_ties
-        results = self._outputs(wanted, standing)
+        near_ties, results = walk.near_ties, self._outputs(wanted, standing)
         if record.evidence and self.comparisons[-1].passed and not all(result.passed for result in results):
             # With nothing exposed onnxruntime fuses more, and may meet other near-ties. Expose the choices alone.
             choices = [record.blobs.get(top.key, "") for node in net.nodes if node.layer.chooses() for top in node.tops]
             walk, wanted = self._walk(net, feeds, [*choices, *evidence])
             if all(result.passed for result in walk.results):
                 results = self._outputs(wanted, standing)
-                self.notes += walk.near_ties
+                near_ties += walk.near_ties
         self._add(title, results)
+        return near_ties
 
     def _outputs(
         self, wanted: Mapping[str, Array], got: Mapping[str, Array], is_caffes: bool = False
