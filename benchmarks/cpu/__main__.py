@@ -103,7 +103,8 @@ def scaling(folder: Path) -> None:
     ):
         nets = [architectures.save(folder, f"times{factor}", make(size * factor)) for factor in (1, 10)]
         for command, rest in (("convert", ["-o", str(folder / "out.onnx")]), ("inspect", []), ("verify", [])):
-            once, tenfold = side_by_side(folder, *([BRIDGE, command, *files, *rest] for files in nets), rounds=3)
+            commands: list[Command] = [[BRIDGE, command, *files, *rest] for files in nets]
+            once, tenfold = side_by_side(folder, *commands, rounds=3)
             row(f"`{command}`, {large}", tenfold.seconds, small, once.seconds, 12)
 
 

@@ -15,7 +15,7 @@ _REDUCTIONS = {"ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMean"}
 def rewrite(model: onnx.ModelProto, constants: dict[str, Value]) -> dict[str, Value]:
     """Gives the constants that the model still reads."""
     custom_ops.resolve(model)
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in model.graph.node:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         axes = attributes.get("axes", [])
