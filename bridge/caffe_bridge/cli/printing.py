@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from caffe_bridge.errors import counted
+from caffe_bridge.parity.results import Comparison, show_headroom
 from caffe_bridge.shapes import show
 
 if TYPE_CHECKING:
     from caffe_bridge import Conversion, EngineRecord, Inspection, Latency, Package, Verification
-    from caffe_bridge.parity.results import Comparison
     from caffe_bridge.weights import Array
 
 # One long name must not widen every row.
@@ -95,7 +95,6 @@ def _comparison(comparison: Comparison) -> list[str]:
     has_headroom = any(blob.headroom is not None for blob in comparison.blobs)
     rows = [["blob", "made by", "shape", "largest error", "cosine", *["fp16 headroom"] * has_headroom, ""]]
     for blob in comparison.blobs:
-        headroom = "fp32" if blob.headroom is None else f"{blob.headroom:.3g}x"
         remark = "DIFFERS" if not blob.passed else blob.detail or (f"{blob.nans} NaN" if blob.nans else "")
         maker = blob.layer.removeprefix("layer ").partition(", folded with")[0]
         rows.append(
@@ -105,7 +104,7 @@ def _comparison(comparison: Comparison) -> list[str]:
                 show(blob.shape),
                 f"{blob.max_error:.2e}",
                 f"{blob.cosine:.7f}",
-                *[headroom] * has_headroom,
+                *[show_headroom(blob.headroom)] * has_headroom,
                 remark,
             ]
         )

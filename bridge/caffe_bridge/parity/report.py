@@ -17,7 +17,7 @@ from caffe_bridge.feeds import Given
 from caffe_bridge.net import Net
 from caffe_bridge.onnx_file import OnnxFile
 from caffe_bridge.parity import boxes
-from caffe_bridge.parity.results import BlobResult, Comparison, Verification
+from caffe_bridge.parity.results import BlobResult, Comparison, Verification, show_headroom
 from caffe_bridge.shapes import show
 from caffe_bridge.weights import Array
 
@@ -45,7 +45,7 @@ def write(
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["shape"] = show
+    environment.filters.update(shape=show, headroom=show_headroom)
     plotted = next((each for each in result.comparisons if not each.passed), result.comparisons[0])
     hashed = {each: each.name for each in (*sources, *file.data_files)}
     hashed.setdefault(file.path, f"{file.path.name} (converted for this check)")

@@ -37,6 +37,12 @@ class BlobResult:
     detail: str = ""
 
 
+def show_headroom(headroom: float | None) -> str:
+    if headroom is None:
+        return "fp32"
+    return f"{headroom:,.0f}x" if 100 <= headroom < 1e7 else f"{headroom:.3g}x"
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Two sides on one input."""
