@@ -1,8 +1,10 @@
-"""The digits model, and the script that trains it."""
+"""The example models, and the scripts that train them."""
 
 import numpy as np
+import pytest
 
 import caffe_bridge
+from models.balls import train as balls
 from models.digits import train
 from tests.nets import DIGITS, assert_close
 
@@ -27,3 +29,23 @@ def test_the_script_learns_and_its_tower_is_the_prototxts(here):
     options = caffe_bridge.Options(to_blobs=["right_embedding"], dynamic="batch")
     found = caffe_bridge.run(DIGITS[0], "short.caffemodel", inputs=pictures[:5], options=options)["right_embedding"]
     assert_close(found, np.float32(train.embed(weights, pictures[:5])[0]))
+
+
+@pytest.mark.parametrize("is_retrained", [False, True])
+def test_the_detector_finds_each_ball_of_a_frame_and_nothing_else(is_retrained, here):
+    if is_retrained:
+        balls.main(here)
+    folder = here if is_retrained else balls.HERE
+    options = caffe_bridge.Options(mean=[128], scale=[1 / 128], detections="batched")
+    caffe_bridge.convert(balls.HERE / "balls.prototxt", folder / "balls.caffemodel", output="net.onnx", options=options)
+    balls.draw([]).save("empty.png")
+    with caffe_bridge.Model("net.onnx") as model:
+        found, nothing = model.run(folder / "frame.png"), model.run("empty.png")
+    assert (found["detection_out_count"].item(), nothing["detection_out_count"].item()) == (3, 0)
+    rows = sorted(found["detection_out"][0, :3], key=lambda row: row[2])
+    for row, (label, x, y, size) in zip(rows, balls.SHOWN):
+        assert row[0] == label
+        corners = np.array([x, y, x, y]) + np.array([-1, -1, 1, 1]) * size / 2
+        np.testing.assert_allclose(row[2:] * ([balls.WIDTH, balls.HEIGHT] * 2), corners, atol=1.5)
+    with pytest.raises(caffe_bridge.BridgeError, match="has been closed"):
+        model.run("empty.png")

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from caffe_bridge.commands.convert import Conversion, convert
     from caffe_bridge.commands.inspect import Inspection, inspect
     from caffe_bridge.commands.package import Package, package
-    from caffe_bridge.commands.run import Latency, measure_latency, run
+    from caffe_bridge.commands.run import Latency, Model, measure_latency, run
     from caffe_bridge.commands.verify import verify
     from caffe_bridge.engine.record import EngineRecord
     from caffe_bridge.errors import BridgeError
@@ -25,7 +25,7 @@ _HOMES = {
     "commands.convert": ["Conversion", "convert"],
     "commands.inspect": ["Inspection", "inspect"],
     "commands.package": ["Package", "package"],
-    "commands.run": ["Latency", "measure_latency", "run"],
+    "commands.run": ["Latency", "Model", "measure_latency", "run"],
     "commands.verify": ["verify"],
     "engine.record": ["EngineRecord"],
     "errors": ["BridgeError"],
@@ -41,6 +41,7 @@ __all__ = [
     "EngineRecord",
     "Inspection",
     "Latency",
+    "Model",
     "Options",
     "Package",
     "Verification",

@@ -13,6 +13,7 @@ from caffe_bridge.feeds import Inputs
 from caffe_bridge.files import PathLike
 from caffe_bridge.kinds import kind_of
 from caffe_bridge.options import Options
+from caffe_bridge.ports import Port
 from caffe_bridge.runners.base import Runner
 from caffe_bridge.weights import Array
 
@@ -54,6 +55,33 @@ def _runner(model: PathLike, weights: PathLike | None, options: Options | None, 
     return EngineRunner(path, EngineRecord.of(path), device)
 
 
+class Model:
+    """A prototxt, an ONNX file or an engine, loaded once to run many times. Leaving a `with` block frees it."""
+
+    def __init__(
+        self, model: PathLike, weights: PathLike | None = None, *, options: Options | None = None, device: int = 0
+    ) -> None:
+        self._path = Path(model)
+        self._runner: Runner | None = _runner(model, weights, options, device)
+        self.inputs: tuple[Port, ...] = self._runner.inputs
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        if self._runner is None:
+            raise BridgeError(f"{self._path}: has been closed; run it inside the `with` block")
+        return self._runner.run(feeds.given(inputs, self.inputs).values)
+
+    def close(self) -> None:
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.close()
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
 def run(
     model: PathLike,
     weights: PathLike | None = None,
@@ -68,8 +96,8 @@ def run(
         files.check_output(
             Path(output), [model, f"{model}.json", weights, *feeds.paths(inputs), *option_files(options or Options())]
         )
-    with _runner(model, weights, options, device) as runner:
-        outputs = runner.run(feeds.given(inputs, runner.inputs).values)
+    with Model(model, weights, options=options, device=device) as loaded:
+        outputs = loaded.run(inputs)
     if output is not None:
         arrays.write(Path(output), outputs)
     return outputs
