@@ -118,6 +118,9 @@ def creator_class(trt: Any) -> Any:
         def get_workspace_size(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> int:
             return self.operation.workspace_bytes([_sizes(tensor.max) for tensor in inputs])
 
+        def set_tactic(self, tactic: int) -> None:
+            """There is only one, but the bindings fail the call if this method is missing."""
+
         def attach_to_context(self, resources: Any) -> "Plugin":
             """Remember the CUDA context now: the thread that runs the engine later may have none current."""
             has_context = driver.gpu_problem() is None and driver.current_context()

@@ -107,6 +107,13 @@ def test_the_workspace_covers_the_largest_shape(runtime, logger, monkeypatch, im
     assert set(sizes) == {9 * 3 * (20 * 12 + 4)}
 
 
+def test_the_run_time_methods_that_the_bindings_demand_are_there(runtime):
+    """A build with no GPU calls none of these, and TensorRT's Python bindings have no default for any."""
+    plugin = create(runtime.module, NORM)
+    assert {"attach_to_context", "set_tactic", "on_shape_change", "enqueue"} <= set(vars(type(plugin)))
+    plugin.set_tactic(0)
+
+
 def test_registering_again_changes_nothing(runtime):
     registry = runtime.module.get_plugin_registry()
     before = len(registry.all_creators)
