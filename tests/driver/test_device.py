@@ -85,6 +85,16 @@ def test_it_nests_inside_another_use_of_the_context(double):
         assert driver.device_of(outer.reserve("a", (1,), np.float32)) == 0
 
 
+def test_two_gpus_can_be_open_at_once_and_be_closed_in_any_order(double):
+    x, first, second = random((4, 64)), Device(0).__enter__(), Device(1).__enter__()
+    for device in (first, second):
+        with device.current():
+            assert_close(normalise(device, x), l2norm(x.astype(float)))
+            assert driver.device_of(device.reserve("y", x.shape, x.dtype)) == device.index
+        device.__exit__(None, None, None)
+    assert (double.live_objects, double.context_depth) == (0, 0)
+
+
 def test_a_kernels_fault_is_explained_and_everything_is_freed(double):
     with pytest.raises(BridgeError, match=r"GPU 0 could not finish its work: .*ILLEGAL_ADDRESS"), Device(0) as device:
         normalise(device, random((4, 64)), claimed_shape=(5, 64))

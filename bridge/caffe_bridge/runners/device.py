@@ -57,7 +57,7 @@ class Device:
             raise BridgeError(f"running an engine needs pycuda, which {cause}; {install_hint('gpu')}") from error
         self._cuda = pycuda.driver
         with self._explained("be opened"), contextlib.ExitStack() as context:
-            context.enter_context(pycuda_launcher.primary_context(self.index))
+            context.enter_context(self.current())
             self._stream = self._cuda.Stream()
             self._context = context.pop_all()
         return self
@@ -73,6 +73,10 @@ class Device:
                 self._free(name)
             self._downloads.clear()
             self._stream = None
+
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        """Makes its context current for a block, since another GPU may have been opened after it."""
+        return pycuda_launcher.primary_context(self.index)
 
     @property
     def stream_handle(self) -> int:

@@ -45,9 +45,10 @@ class EngineRunner(Runner):
 
     def _release(self) -> None:
         """TensorRT's objects must go, last made first, while the CUDA context is still there."""
-        self.context = None
-        self.engine = None
-        self.runtime = None
+        with self.device.current():
+            self.context = None
+            self.engine = None
+            self.runtime = None
 
     def _failure(self, cause: str) -> BridgeError:
         return BridgeError(f"{self.path}: {cause}{self.messages.first()}")
@@ -55,6 +56,10 @@ class EngineRunner(Runner):
     def run(self, feeds: Feeds) -> dict[str, Array]:
         self.record.check_profile({name: array.shape for name, array in feeds.items()}, self.path)
         self.messages.errors.clear()
+        with self.device.current():
+            return self._execute(feeds)
+
+    def _execute(self, feeds: Feeds) -> dict[str, Array]:
         for name, array in feeds.items():
             if not self.context.set_input_shape(name, array.shape):
                 raise self._failure(f"TensorRT refuses the shape {show(array.shape)} for {quoted(name)}")
