@@ -102,8 +102,11 @@ class Pool(NamedTuple):
         zeros, overhang = [0] * len(kernel), [end - p for end, p in zip(ends, pad)]
         if any(end >= k for end, k in zip(ends, kernel)):
             # A window may lie wholly outside the input, which ONNX's own padding forbids.
-            pooled = pool(g.op("Pad", x, [0, 0, *zeros, 0, 0, *ends], LOWEST if self.is_max else 0))
-            return pooled if self.is_max else pooled * math.prod(kernel) / self._lower_areas(g, x)
+            padded = g.op("Pad", x, [0, 0, *zeros, 0, 0, *ends], LOWEST if self.is_max else 0)
+            if self.is_max:
+                return pool(padded)
+            # The Neg keeps onnxruntime 1.23 from folding the zeros into the pool's pads, which it then rejects.
+            return pool(g.op("Neg", padded)) * -math.prod(kernel) / self._lower_areas(g, x)
         if self.is_max:
             return pool(x, pads=[*pad, *ends])
         if not any(overhang):
