@@ -1,7 +1,7 @@
 """Our custom ops. Each is a node in one domain with a model-local function, which also specifies its plugin."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from importlib import resources
 
 import numpy as np
@@ -20,7 +20,19 @@ PLUGIN_ATTRIBUTES = {"plugin_namespace": DOMAIN, "plugin_version": "1", "format_
 @functools.cache
 def function(op_type: str) -> onnx.FunctionProto:
     source = resources.files("caffe_bridge.export") / "functions" / f"{op_type}.onnxtxt"
-    return onnx.parser.parse_function(source.read_text(encoding="utf-8"))
+    parsed = onnx.parser.parse_function(source.read_text(encoding="utf-8"))
+    # onnxruntime 1.21 names what it fuses after the nodes, and rejects its own result if they had no names.
+    for node in all_nodes(parsed.node):
+        node.name = f"{op_type}/{node.output[0]}"
+    return parsed
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those of inner graphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g.node)
 
 
 def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
@@ -36,6 +48,9 @@ def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
         bare = onnx.helper.make_model(
             graph, functions=inlined, opset_imports=model.opset_import, ir_version=model.ir_version
         )
+        for body in bare.functions:
+            for node in body.node:
+                node.ClearField("name")
         nodes = list(onnx.inliner.inline_local_functions(bare).graph.node)
         _name_after_calls(nodes, calls)
         _use_older_forms(nodes, model.graph)
@@ -63,7 +78,7 @@ def _use_older_forms(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> Non
 
 
 def _name_after_calls(nodes: list[onnx.NodeProto], calls: dict[str, tuple[str, str]]) -> None:
-    """A function's nodes have no names, and end with the one that gives the call's output."""
+    """An inlined function's nodes are the nameless ones, and end with the one that gives the call's output."""
     name, label = "", ""
     for position, node in reversed(list(enumerate(nodes))):
         name, label = calls.get(node.output[0], (name, label))

@@ -29,15 +29,8 @@ def rewrite(model: onnx.ModelProto, constants: dict[str, Value]) -> dict[str, Va
             nodes.append(node)
     del model.graph.node[:]
     model.graph.node.extend(nodes)
-    read = set(_inputs(model.graph))
+    read = {name for node in custom_ops.all_nodes(model.graph.node) for name in node.input}
     return {name: value for name, value in constants.items() if name in read}
-
-
-def _inputs(graph: onnx.GraphProto) -> Iterator[str]:
-    for node in graph.node:
-        yield from node.input
-        for attribute in node.attribute:
-            yield from _inputs(attribute.g)
 
 
 def _part(node: onnx.NodeProto, op_type: str, inputs: list[str], ending: str, **attributes: Any) -> onnx.NodeProto:
