@@ -416,7 +416,9 @@ def test_the_python_model_runs_once_for_each_size_of_picture(load, tmp_path, rep
     assert "Conv" in responses[3]
     for good in (0, 1, 2, 4):
         expected = nets.FEATURES.reference(tmp_path, requests[good])["features"]
-        np.testing.assert_allclose(responses[good]["features"], expected, rtol=1e-4, atol=1e-5, strict=True)
+        features = responses[good]["features"]
+        assert (features.shape, features.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(features, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_the_python_model_keeps_dependent_samples_apart(load, tmp_path, repository):

@@ -57,4 +57,4 @@ def text(model: Servable) -> str:
 
 
 def _string(name: str) -> str:
-    return f'"{text_encoding.CEscape(name.encode(), as_utf8=True)}"'
+    return f'"{text_encoding.CEscape(name.encode(), as_utf8=False)}"'
