@@ -104,6 +104,11 @@ def test_values_at_the_edges(wanted, got, passes):
     assert compare.values("b", "l", np.float32(wanted), np.float32(got), TOLERANCE).passed == passes
 
 
+def test_a_blob_of_zeros_names_the_tolerance_that_applies_to_it():
+    result = compare.values("b", "l", np.float32([0, 0]), np.float32([0, 6e-8]), TOLERANCE)
+    assert not result.passed and "all zeros, so this would need --atol 6e-08" in result.detail
+
+
 def test_a_large_index_must_be_exact():
     wanted, got = np.float32([150_000]), np.float32([150_001])
     assert compare.values("b", "l", wanted, got, TOLERANCE).passed

@@ -70,7 +70,11 @@ def values(
     )
     if result.needed_rtol > tolerance.rtol:
         place = [int(index) for index in np.unravel_index(worst, wanted.shape)]
-        need = f", which would need --rtol {needed:.2g}" if math.isfinite(result.needed_rtol) else ""
+        need = ""
+        if math.isfinite(result.needed_rtol):
+            need = f", which would need --rtol {needed:.2g}"
+        elif not scale and not is_exact and math.isfinite(max_error):
+            need = f"; the blob should be all zeros, so this would need --atol {max_error:.2g}"
         return replace(
             result, passed=False, detail=f"element {place} is {flat_got[worst]:.7g}, not {flat_wanted[worst]:.7g}{need}"
         )
