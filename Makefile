@@ -7,8 +7,9 @@ DIGITS := models/digits/digits.prototxt models/digits/digits.caffemodel
 PICTURES := models/digits/pictures
 DEMO := build/demo
 FUZZ_SECONDS ?= 600
+OLDEST_TESTS := cuts golden_cases graph inputs layer_rows layer_values package precision random_nets reading verify
 
-.PHONY: install demo test test-gpu test-pycuda test-triton lint layer-table bench bench-gpu fuzz
+.PHONY: install demo test test-oldest test-gpu test-pycuda test-triton lint layer-table bench bench-gpu fuzz
 
 install: $(INSTALLED)
 
@@ -34,6 +35,16 @@ endif
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/driver --ignore tests/triton
+
+test-oldest: build/oldest/.installed
+	build/oldest/bin/pytest -q -n auto --maxprocesses 8 -m "not rtx and not gpu" $(OLDEST_TESTS:%=tests/test_%.py)
+
+# Each `>=` of the required dependencies becomes `==`.
+build/oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/python -m pip install --quiet --disable-pip-version-check --editable . pytest pytest-xdist hypothesis \
+		$$(sed -n '/^dependencies/,/^]/s/.*"\(.*\)>=\(.*\)".*/\1==\2/p' pyproject.toml)
+	touch $@
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[tensorrt,gpu]"
