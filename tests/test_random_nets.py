@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import caffe_bridge
@@ -116,7 +116,4 @@ def test_reference_and_onnxruntime_agree(dynamic, tmp_path_factory, data):
         [shape] = found.outputs.values()
     converted(folder, text, dynamic=dynamic)
     result = caffe_bridge.verify(*write(folder, text), onnx=folder / "net.onnx")
-    # A blob that cancels to zero has no size by which to judge rounding, so such a net shows nothing either way.
-    first = next((blob for each in result.comparisons for blob in each.blobs if not blob.passed), None)
-    assume(first is None or first.largest or first.max_error > 1e-6)
     assert result.passed, f"{result.first_difference}\n{text}"
