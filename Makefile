@@ -7,7 +7,7 @@ DIGITS := models/digits/digits.prototxt models/digits/digits.caffemodel
 PICTURES := models/digits/pictures
 DEMO := build/demo
 FUZZ_SECONDS ?= 600
-OLDEST_TESTS := cuts golden_cases graph inputs layer_rows layer_values package precision random_nets reading verify
+OLDEST_TESTS := caffe export inputs layers load parity/test_verify.py serve
 
 .PHONY: install demo test test-oldest test-gpu test-pycuda test-triton lint layer-table bench bench-gpu fuzz
 
@@ -37,7 +37,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/driver --ignore tests/triton
 
 test-oldest: build/oldest/.installed
-	build/oldest/bin/pytest -q -n auto --maxprocesses 8 -m "not rtx and not gpu" $(OLDEST_TESTS:%=tests/test_%.py)
+	build/oldest/bin/pytest -q -n auto --maxprocesses 8 -m "not rtx and not gpu" $(OLDEST_TESTS:%=tests/%) --ignore tests/layers/test_opencv.py
 
 # Each `>=` of the required dependencies becomes `==`.
 build/oldest/.installed: pyproject.toml
@@ -62,9 +62,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 layer-table: $(INSTALLED)
-	$(BIN)/python -m tests.layer_table
+	$(BIN)/python -m tests.layers.table
 
 bench: $(INSTALLED) build/opencv/.installed
 	$(BIN)/python -m benchmarks.cpu build/opencv/bin/python
@@ -79,5 +80,5 @@ bench-gpu: $(INSTALLED)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
-	$(BIN)/python -m tests.fuzz prototxt $(FUZZ_SECONDS)
-	$(BIN)/python -m tests.fuzz caffemodel $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.caffe.fuzz prototxt $(FUZZ_SECONDS)
+	$(BIN)/python -m tests.caffe.fuzz caffemodel $(FUZZ_SECONDS)

@@ -11,10 +11,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
 
-from caffe_bridge import progress
 from caffe_bridge.cli import main
-from caffe_bridge.errors import log
-from caffe_bridge_plugins import driver, runtimes
+from caffe_bridge.support import progress
+from caffe_bridge.support.errors import log
+from caffe_bridge_plugins.cuda import driver
+from caffe_bridge_plugins.tensorrt import runtimes
 
 
 def pytest_addoption(parser):

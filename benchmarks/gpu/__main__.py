@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.gpu import cases, engines, kernels, report
-from caffe_bridge_plugins import PluginError, driver, runtimes
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.cuda import driver
+from caffe_bridge_plugins.tensorrt import runtimes
 
 _ROOT = Path(__file__).resolve().parents[2]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from benchmarks.gpu.cases import Array
-from caffe_bridge_plugins import driver, launcher
-from caffe_bridge_plugins.launch import Shape
+from caffe_bridge_plugins.cuda import driver, launcher
+from caffe_bridge_plugins.operations.launch import Shape
 
 
 class Bench:

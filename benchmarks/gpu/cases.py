@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from caffe_bridge_plugins.launch import ITEM_SIZES, Shape
 from caffe_bridge_plugins.operations import Operation
+from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Shape
 from caffe_bridge_plugins.operations.sums import OPERATIONS, L2Norm, L2NormBackward, Reduction, ReductionBackward
 
 Array = NDArray[Any]

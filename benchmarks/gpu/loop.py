@@ -7,8 +7,8 @@ import functools
 import struct
 from pathlib import Path
 
-from caffe_bridge_plugins import compiler
-from caffe_bridge_plugins.launch import Kernel, Launch, Shape, ceil_div
+from caffe_bridge_plugins.cuda import compiler
+from caffe_bridge_plugins.operations.launch import Kernel, Launch, Shape, ceil_div
 
 SOURCE = Path(__file__).with_name("loop.cu")
 _BLOCK = 256

@@ -7,18 +7,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from caffe_bridge.artifacts.engine_record import EngineRecord
     from caffe_bridge.commands.build import build
     from caffe_bridge.commands.convert import Conversion, convert
     from caffe_bridge.commands.inspect import Inspection, inspect
     from caffe_bridge.commands.package import Package, package
     from caffe_bridge.commands.run import Latency, Model, measure_latency, run
     from caffe_bridge.commands.verify import verify
-    from caffe_bridge.engine.record import EngineRecord
-    from caffe_bridge.errors import BridgeError
-    from caffe_bridge.layers.l2norm import l2norm, l2norm_backward
-    from caffe_bridge.layers.reduction import reduction, reduction_backward
-    from caffe_bridge.options import Options
+    from caffe_bridge.core.options import Options
+    from caffe_bridge.layers.families.l2norm import l2norm, l2norm_backward
+    from caffe_bridge.layers.families.reduction import reduction, reduction_backward
     from caffe_bridge.parity.results import Verification
+    from caffe_bridge.support.errors import BridgeError
 
 _HOMES = {
     "commands.build": ["build"],
@@ -27,11 +27,11 @@ _HOMES = {
     "commands.package": ["Package", "package"],
     "commands.run": ["Latency", "Model", "measure_latency", "run"],
     "commands.verify": ["verify"],
-    "engine.record": ["EngineRecord"],
-    "errors": ["BridgeError"],
-    "layers.l2norm": ["l2norm", "l2norm_backward"],
-    "layers.reduction": ["reduction", "reduction_backward"],
-    "options": ["Options"],
+    "artifacts.engine_record": ["EngineRecord"],
+    "support.errors": ["BridgeError"],
+    "layers.families.l2norm": ["l2norm", "l2norm_backward"],
+    "layers.families.reduction": ["reduction", "reduction_backward"],
+    "core.options": ["Options"],
     "parity.results": ["Verification"],
 }
 
@@ -64,3 +64,7 @@ def __getattr__(name: str) -> object:
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from caffe_bridge_plugins import driver, pycuda_launcher
+from caffe_bridge_plugins.cuda import driver, pycuda_launcher
 from tests.driver.double import Double
 from tests.driver.install_pycuda import FOLDER
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.gpu import cases, pytorch
 from benchmarks.gpu.__main__ import main
 from benchmarks.gpu.cases import PASSES, Case
-from caffe_bridge_plugins import runtimes
+from caffe_bridge_plugins.tensorrt import runtimes
 from tests.driver.double import NO_DEVICE
 
 TINY = [

@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from caffe_bridge.errors import BridgeError
-from caffe_bridge.layers.l2norm import l2norm
+from caffe_bridge.layers.families.l2norm import l2norm
 from caffe_bridge.runners.device import Device
-from caffe_bridge_plugins import driver, launcher
-from caffe_bridge_plugins.launch import Buffers
+from caffe_bridge.support.errors import BridgeError
+from caffe_bridge_plugins.cuda import driver, launcher
 from caffe_bridge_plugins.operations import L2Norm
+from caffe_bridge_plugins.operations.launch import Buffers
 from tests.driver.install_pycuda import FOLDER
 from tests.plugins.devices import assert_close, random
 

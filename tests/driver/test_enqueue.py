@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from caffe_bridge.layers.l2norm import l2norm
-from caffe_bridge_plugins import PluginError, compiler, driver
+from caffe_bridge.layers.families.l2norm import l2norm
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.cuda import compiler, driver
 from caffe_bridge_plugins.operations import L2Norm
 from tests.driver.double import INVALID_VALUE
 from tests.plugins.devices import Gpu, random

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import caffe_bridge_plugins as plugins
-from caffe_bridge.layers.l2norm import l2norm
-from caffe_bridge_plugins import PluginError, driver, pycuda_launcher
+from caffe_bridge.layers.families.l2norm import l2norm
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.cuda import driver, pycuda_launcher
 from tests.driver.double import INVALID_VALUE, NO_DEVICE
 from tests.plugins.devices import Gpu, assert_close, random
 from tests.plugins.end_to_end import FUNCTION_CASES, check_the_four_functions

@@ -4,9 +4,9 @@ import contextlib
 
 import numpy as np
 
-from caffe_bridge_plugins import driver, launcher
-from caffe_bridge_plugins.launch import Buffers
+from caffe_bridge_plugins.cuda import driver, launcher
 from caffe_bridge_plugins.operations.base import Numbers
+from caffe_bridge_plugins.operations.launch import Buffers
 
 
 class Gpu(contextlib.ExitStack):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from caffe_bridge_plugins import compiler
+from caffe_bridge_plugins.cuda import compiler
 from tests.plugins.variants import ALL_KERNELS
 
 BUILD = Path(__file__).parents[2] / "build"

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from caffe_bridge.layers.l2norm import l2norm, l2norm_backward
-from caffe_bridge.layers.reduction import reduction, reduction_backward
+from caffe_bridge.layers.families.l2norm import l2norm, l2norm_backward
+from caffe_bridge.layers.families.reduction import reduction, reduction_backward
 from caffe_bridge_plugins.operations.sums import OPERATIONS, L2Norm, L2NormBackward, Reduction, ReductionBackward
 from tests.plugins.devices import assert_close, compute, random
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from caffe_bridge_plugins import PluginError, driver, register
+from caffe_bridge_plugins import PluginError, register
+from caffe_bridge_plugins.cuda import driver
 from caffe_bridge_plugins.operations import PLUGINS, L2Norm, PSROIPooling, Reduction, ROIPooling, SelectBoxes
 from tests.plugins.trt_tools import create, creator_of, description, model_of, registered
 

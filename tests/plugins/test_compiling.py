@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from caffe_bridge_plugins import PluginError, compiler
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.cuda import compiler
 from caffe_bridge_plugins.operations.regions import ROI_POOL
 from tests.plugins.variants import ALL_KERNELS
 

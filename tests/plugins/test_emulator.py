@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from caffe_bridge_plugins import compiler
+from caffe_bridge_plugins.cuda import compiler
 from caffe_bridge_plugins.operations.sums import L2Norm, Reduction
 from tests.plugins.devices import compute, random
 from tests.plugins.emulation import Emulator, KernelFault, build_emulator

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caffe_bridge_plugins import geometry
-from caffe_bridge_plugins.geometry import Extent, Pass, choose
-from caffe_bridge_plugins.launch import DEFAULT_SHARED_LIMIT
+from caffe_bridge_plugins.operations import geometry
+from caffe_bridge_plugins.operations.geometry import Extent, Pass, choose
+from caffe_bridge_plugins.operations.launch import DEFAULT_SHARED_LIMIT
 from tests.plugins.emulation import H100_SHARED_LIMIT
 
 FORWARD, BACKWARD = Pass.L2NORM, Pass.L2NORM_BACKWARD

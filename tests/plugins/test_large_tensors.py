@@ -6,10 +6,10 @@ import mmap
 import numpy as np
 import pytest
 
-from caffe_bridge.layers.l2norm import l2norm, l2norm_backward
-from caffe_bridge.layers.reduction import reduction, reduction_backward
-from caffe_bridge_plugins.launch import Buffers
+from caffe_bridge.layers.families.l2norm import l2norm, l2norm_backward
+from caffe_bridge.layers.families.reduction import reduction, reduction_backward
 from caffe_bridge_plugins.operations.base import Numbers
+from caffe_bridge_plugins.operations.launch import Buffers
 from caffe_bridge_plugins.operations.sums import L2Norm, L2NormBackward, Reduction, ReductionBackward
 from tests.plugins.devices import assert_close, random
 

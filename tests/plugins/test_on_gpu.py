@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from caffe_bridge_plugins import pycuda_launcher
+from caffe_bridge_plugins.cuda import pycuda_launcher
 from tests.plugins.devices import Gpu
 from tests.plugins.end_to_end import FUNCTION_CASES, PLUGIN_CASES, Execution, check_capture, check_the_four_functions
 from tests.plugins.trt_tools import registered

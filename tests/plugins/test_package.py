@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import caffe_bridge_plugins as plugins
-from caffe_bridge_plugins import PluginError, driver, runtimes
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.cuda import driver
 from caffe_bridge_plugins.operations import PSROIPooling, Reduction, ROIPooling, SelectBoxes
+from caffe_bridge_plugins.tensorrt import runtimes
 
 without_gpu = pytest.mark.skipif(driver.gpu_problem() is None, reason="this machine has a GPU")
 
@@ -30,7 +32,7 @@ def test_the_public_names():
 
 
 def test_importing_loads_nothing_heavy():
-    loaded = python("import sys, caffe_bridge_plugins.runtimes; print(*sys.modules)").stdout.split()
+    loaded = python("import sys, caffe_bridge_plugins.tensorrt.runtimes; print(*sys.modules)").stdout.split()
     assert "caffe_bridge_plugins" in loaded
     assert not {"caffe_bridge", "cuda", "numpy", "pycuda", "tensorrt", "tensorrt_rtx"} & set(loaded)
 
@@ -108,7 +110,5 @@ def test_with_no_gpu_nothing_is_pretended():
 
 @without_gpu
 def test_looking_for_a_gpu_needs_no_cuda_bindings():
-    script = (
-        "import sys; sys.modules['cuda'] = None; from caffe_bridge_plugins import driver; print(driver.gpu_problem())"
-    )
+    script = "import sys; sys.modules['cuda'] = None; from caffe_bridge_plugins.cuda import driver; print(driver.gpu_problem())"
     assert python(script).stdout.strip() == driver.gpu_problem()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from caffe_bridge.layers.regions import ps_roi_pool, roi_pool
+from caffe_bridge.layers.families.detection.regions import ps_roi_pool, roi_pool
 from caffe_bridge_plugins.operations import PSROIPooling, ROIPooling
 from tests.plugins.devices import assert_close, compute, random
 

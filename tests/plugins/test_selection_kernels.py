@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from caffe_bridge.layers.selection import Selection, select_boxes
+from caffe_bridge.layers.families.detection.selection import Selection, select_boxes
 from caffe_bridge_plugins.operations import SelectBoxes
 from tests.plugins.devices import compute
 

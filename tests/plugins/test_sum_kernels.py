@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from caffe_bridge_plugins import geometry
-from caffe_bridge_plugins.geometry import Extent, Pass
+from caffe_bridge_plugins.operations import geometry
+from caffe_bridge_plugins.operations.geometry import Extent, Pass
 from caffe_bridge_plugins.operations.sums import OPERATIONS, L2Norm, L2NormBackward, Reduction, ReductionBackward
 from tests.plugins.devices import compute, random
 from tests.plugins.emulation import H100_SHARED_LIMIT

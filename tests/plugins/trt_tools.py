@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from caffe_bridge_plugins import PluginError, fields, register, runtimes
+from caffe_bridge_plugins import PluginError, register
+from caffe_bridge_plugins.operations import fields
+from caffe_bridge_plugins.tensorrt import runtimes
 
 _ONNX_TYPES = {"float32": TensorProto.FLOAT, "float16": TensorProto.FLOAT16, "int32": TensorProto.INT32}
 

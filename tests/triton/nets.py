@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import caffe_bridge
 from caffe_bridge import Options
-from caffe_bridge.engine.record import path_beside
+from caffe_bridge.artifacts.engine_record import path_beside
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 from google.protobuf import text_format
 
 import caffe_bridge
-from caffe_bridge.serve.config import DATA_TYPES
+from caffe_bridge.serve.triton.config import DATA_TYPES
 from tests.triton import nets
 from tests.triton.install_server import FOLDER, SCHEMA
 

@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 import caffe_bridge
-from caffe_bridge import files
-from caffe_bridge.serve.backends import DEFAULT_MAX_BATCH
+from caffe_bridge.serve.triton.backends import DEFAULT_MAX_BATCH
+from caffe_bridge.support import files
 from tests.triton import nets
 from tests.triton.server import Refused, serving
 

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_bridge import files, limits
 from caffe_bridge.caffe import hdf5, prototxt, wire
 from caffe_bridge.caffe.stored import StoredBlob, StoredLayer
-from caffe_bridge.errors import BridgeError
-from caffe_bridge.weights import Array, Weights
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.support import files, limits
+from caffe_bridge.support.errors import BridgeError
 
 _LAYER, _V1_LAYER, _V0_LAYER = 100, 2, 1
 _NAME_AND_BLOBS = {_LAYER: (1, 7), _V1_LAYER: (4, 6), _V0_LAYER: (1, 50)}

@@ -8,7 +8,7 @@ from caffe_bridge.caffe import fields, prototxt, upgrade
 from caffe_bridge.caffe.blocks import BlobProto, BlobShape, NetState, NetStateRule, ParamSpec, Phase
 from caffe_bridge.caffe.fields import Complain, Fields, Ignored
 from caffe_bridge.caffe.prototxt import Field, Message, Word
-from caffe_bridge.errors import BridgeError, quoted
+from caffe_bridge.support.errors import BridgeError, quoted
 
 _SOLVER_FIELDS = {"base_lr", "lr_policy", "max_iter", "solver_mode", "snapshot_prefix", "train_net", "test_iter", "net"}
 

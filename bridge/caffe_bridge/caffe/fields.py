@@ -21,7 +21,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 from google.protobuf import text_format
 
 from caffe_bridge.caffe.prototxt import Field, Message, Word
-from caffe_bridge.errors import listed, quoted, suggestion
+from caffe_bridge.support.errors import listed, quoted, suggestion
 
 UInt = Annotated[int, "unsigned"]
 Complain = Callable[[int, str], None]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from caffe_bridge import limits
 from caffe_bridge.caffe.stored import StoredBlob, StoredLayer
-from caffe_bridge.errors import BridgeError, quoted
-from caffe_bridge.weights import Array, Weights
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.support import limits
+from caffe_bridge.support.errors import BridgeError, quoted
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 

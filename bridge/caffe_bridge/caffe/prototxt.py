@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from google.protobuf.text_format import ParseError, Tokenizer
 
-from caffe_bridge import files, limits
-from caffe_bridge.errors import BridgeError, quoted
+from caffe_bridge.support import files, limits
+from caffe_bridge.support.errors import BridgeError, quoted
 
 _CLOSERS = {"{": "}", "<": ">"}
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from caffe_bridge.caffe.blocks import BlobProto
-from caffe_bridge.weights import Weights
+from caffe_bridge.core.weights import Weights
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from caffe_bridge.caffe.fields import Complain
 from caffe_bridge.caffe.prototxt import Field, Message, Word
-from caffe_bridge.errors import quoted
+from caffe_bridge.support.errors import quoted
 
 # In the order of their numbers in V1's enum. CROP has no number there: the FCN fork added it.
 _V1_TYPES = (

@@ -5,10 +5,10 @@ import logging
 import signal
 import sys
 
-from caffe_bridge import progress
 from caffe_bridge.cli import printing
 from caffe_bridge.cli.app import app
-from caffe_bridge.errors import BridgeError, log
+from caffe_bridge.support import progress
+from caffe_bridge.support.errors import BridgeError, log
 
 
 class _Handler(logging.Handler):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from caffe_bridge.errors import BridgeError, quoted
+from caffe_bridge.support.errors import BridgeError, quoted
 
 _UNITS = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 

@@ -6,12 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from caffe_bridge.cli import parsing
-from caffe_bridge.options import Options
+from caffe_bridge.core.options import Options
 
 Texts = list[str] | None
+Net = Annotated[Path, Argument(metavar="NET", help="The prototxt.", readable=False)]
+Weights = Annotated[Path | None, Argument(metavar="WEIGHTS", help="The caffemodel.", readable=False)]
+Input = Annotated[Texts, Option("--input", metavar="[NAME=]FILE", help="An .npz, an .npy or a picture.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Device = Annotated[int, Option(metavar="N", min=0, help="The GPU that runs an engine.")]
 
 
 def _options(
@@ -39,10 +44,18 @@ def _options(
     swap_rb: Annotated[bool, Option("--swap-rb", help="The caller feeds red and blue the other way round.")] = False,
     layout: Annotated[str, Option(metavar="nchw|nhwc", help="The layout that the caller feeds.")] = "nchw",
     input_type: Annotated[str, Option(metavar="float32|uint8", help="The type that the caller feeds.")] = "float32",
-    precision: Annotated[str, Option(metavar="fp32|fp16", help="fp16 is used inside, wherever it is safe.")] = "fp32",
+    precision: Annotated[
+        str, Option(metavar="fp32|fp16|int8", help="A narrower type is used inside, wherever it is safe.")
+    ] = "fp32",
     keep_fp32: Annotated[Texts, Option(metavar="A,B", help="Keep these layers in fp32.")] = None,
-    detections: Annotated[str, Option(metavar="caffe|batched", help="The layout of a detector's output.")] = "caffe",
+    detections: Annotated[
+        str, Option(metavar="caffe|batched|deepstream", help="The layout of a detector's output.")
+    ] = "caffe",
     standard_ops: Annotated[bool, Option("--standard-ops", help="Inline our custom ops.")] = False,
+    unpin_batch: Annotated[
+        bool, Option("--unpin-batch", help="Let a Reshape that spells out the batch size follow the batch.")
+    ] = False,
+    l2_normalize: Annotated[Texts, Option(metavar="BLOB", help="L2-normalise this output over each sample.")] = None,
 ) -> Options:
     # Options checks the words itself, and names the nearest right one.
     words: dict[str, Any] = {
@@ -66,6 +79,8 @@ def _options(
         swap_rb=swap_rb,
         keep_fp32=parsing.names(keep_fp32),
         standard_ops=standard_ops,
+        unpin_batch=unpin_batch,
+        l2_normalize=parsing.names(l2_normalize),
         **words,
     )
 

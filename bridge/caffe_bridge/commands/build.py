@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Literal, get_args
 
 import caffe_bridge_plugins
-from caffe_bridge import files, onnx_file
+from caffe_bridge.artifacts import onnx_file
+from caffe_bridge.artifacts.engine_record import EngineRecord, path_beside
+from caffe_bridge.artifacts.kinds import kind_of
+from caffe_bridge.core.options import check_choice
 from caffe_bridge.engine import builder, profiles, rewrite, session
 from caffe_bridge.engine.profiles import Shapes
-from caffe_bridge.engine.record import EngineRecord, path_beside
-from caffe_bridge.errors import BridgeError
-from caffe_bridge.files import PathLike
-from caffe_bridge.kinds import kind_of
-from caffe_bridge.options import check_choice
-from caffe_bridge_plugins import driver, runtimes
+from caffe_bridge.support import files
+from caffe_bridge.support.errors import BridgeError
+from caffe_bridge.support.files import PathLike
+from caffe_bridge_plugins.cuda import driver
+from caffe_bridge_plugins.tensorrt import runtimes
 
 
 def build(
@@ -61,19 +63,17 @@ def build(
             "no engine was written"
         )
 
+    inputs = tuple(replace(port, example=profile[port.name].opt) if port.varies else port for port in file.inputs)
     record = EngineRecord(
+        **vars(replace(file.description, inputs=inputs)),
         runtime=chosen.name,
         runtime_version=chosen.version,
         target=built.target,
         source=source.name,
-        precision=file.precision,
         tf32=tf32,
-        inputs=tuple(replace(port, example=profile[port.name].opt) if port.varies else port for port in file.inputs),
-        outputs=file.outputs,
         profile=profile,
         plugins=tuple(sorted(wanted)),
         plugin_layers=built.plugin_layers,
-        independent_samples=bool(file.record and file.record.independent_samples),
         sha256=hashlib.sha256(built.plan).hexdigest(),
     )
     # Both are written out before either takes its real name.

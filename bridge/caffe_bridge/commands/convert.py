@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffe_bridge import files
-from caffe_bridge.files import PathLike
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.ports import Port
 from caffe_bridge.load import loader
-from caffe_bridge.options import Options
-from caffe_bridge.ports import Port
+from caffe_bridge.support import files
+from caffe_bridge.support.files import PathLike
 
 
 @dataclass(frozen=True)

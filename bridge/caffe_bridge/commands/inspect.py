@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from caffe_bridge.files import PathLike
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import with_names
 from caffe_bridge.load import loader
-from caffe_bridge.load.assembly import LayerSummary, plain
-from caffe_bridge.options import Options
+from caffe_bridge.load.assembly import LayerSummary
+from caffe_bridge.support.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ def inspect(net: PathLike, weights: PathLike | None = None, *, options: Options 
     distinct = {each.read: each.size for node in found.nodes for each in node.weights}
     return Inspection(
         name=found.name,
-        inputs={name: plain(blob.shape) for name, blob in found.inputs.items()},
-        outputs={name: plain(blob.shape) for name, blob in found.outputs.items()},
+        inputs={name: with_names(blob.shape) for name, blob in found.inputs.items()},
+        outputs={name: with_names(blob.shape) for name, blob in found.outputs.items()},
         layers=tuple(loaded.rows),
         parameters=sum(distinct.values()),
         obstacles=tuple(findings.obstacles),

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from caffe_bridge.files import PathLike
-from caffe_bridge.options import check_choice
-from caffe_bridge.serve import backends, repository
+from caffe_bridge.core.options import check_choice
+from caffe_bridge.serve.triton import backends, repository
+from caffe_bridge.support.files import PathLike
 
 Backend = Literal["auto", "python"]
 

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from caffe_bridge import arrays, feeds, files, progress
+from caffe_bridge.artifacts.kinds import kind_of
 from caffe_bridge.commands.convert import option_files
-from caffe_bridge.errors import BridgeError
-from caffe_bridge.feeds import Inputs
-from caffe_bridge.files import PathLike
-from caffe_bridge.kinds import kind_of
-from caffe_bridge.options import Options
-from caffe_bridge.ports import Port
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.ports import Port
+from caffe_bridge.core.weights import Array
+from caffe_bridge.inputs import arrays, feeds
+from caffe_bridge.inputs.feeds import Inputs
 from caffe_bridge.runners.base import Runner
-from caffe_bridge.weights import Array
+from caffe_bridge.support import files, progress
+from caffe_bridge.support.errors import BridgeError
+from caffe_bridge.support.files import PathLike
 
 _WARM_UP = (3, 0.3)
 _TIMED = (20, 3.0)
@@ -44,12 +45,12 @@ def _runner(model: PathLike, weights: PathLike | None, options: Options | None, 
     if weights is not None or options not in (None, Options()):
         raise BridgeError(f"{path}: already holds its weights and options; give those only with a prototxt")
     if kind == "onnx":
-        from caffe_bridge import onnx_file
+        from caffe_bridge.artifacts import onnx_file
         from caffe_bridge.runners.ort import OrtRunner
 
         return OrtRunner(onnx_file.read(path))
 
-    from caffe_bridge.engine.record import EngineRecord
+    from caffe_bridge.artifacts.engine_record import EngineRecord
     from caffe_bridge.runners.tensorrt import EngineRunner
 
     return EngineRunner(path, EngineRecord.of(path), device)
@@ -68,7 +69,7 @@ class Model:
     def run(self, inputs: Inputs) -> dict[str, Array]:
         if self._runner is None:
             raise BridgeError(f"{self._path}: has been closed; run it inside the `with` block")
-        return self._runner.run(feeds.given(inputs, self.inputs).values)
+        return self._runner.run(feeds.read(inputs, self.inputs).values)
 
     def close(self) -> None:
         runner, self._runner = self._runner, None
@@ -117,7 +118,7 @@ def measure_latency(
         given = (
             feeds.seeded(ports, {port.name: port.example for port in ports}, 0)
             if inputs is None
-            else feeds.given(inputs, ports)
+            else feeds.read(inputs, ports)
         )
 
         def timed(least_runs: int, least_seconds: float) -> list[float]:

@@ -9,22 +9,24 @@ from pathlib import Path
 
 import numpy as np
 
-from caffe_bridge import arrays, feeds, files, onnx_file
+from caffe_bridge.artifacts import onnx_file
+from caffe_bridge.artifacts.engine_record import EngineRecord
+from caffe_bridge.artifacts.kinds import kind_of
+from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.commands.convert import option_files
-from caffe_bridge.engine.record import EngineRecord
-from caffe_bridge.errors import BridgeError, counted, listed, quoted, suggestion
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.weights import Array
 from caffe_bridge.export.exporter import export
-from caffe_bridge.feeds import Inputs
-from caffe_bridge.files import PathLike
-from caffe_bridge.kinds import kind_of
+from caffe_bridge.inputs import arrays, feeds
+from caffe_bridge.inputs.feeds import Inputs
 from caffe_bridge.load import loader
-from caffe_bridge.net import Net
-from caffe_bridge.onnx_file import OnnxFile
-from caffe_bridge.options import Options
+from caffe_bridge.load.net import Net
 from caffe_bridge.parity import recorded, sizes
 from caffe_bridge.parity.judge import Judge
 from caffe_bridge.parity.results import DEFAULT_TOLERANCES, Comparison, Tolerance, Verification
-from caffe_bridge.weights import Array
+from caffe_bridge.support import files
+from caffe_bridge.support.errors import BridgeError, counted, listed, quoted, suggestion
+from caffe_bridge.support.files import PathLike
 
 
 def verify(
@@ -71,7 +73,7 @@ def verify(
             trials = [first_sizes] if first_sizes else _trial_sizes(file, caffe, record)
             all_given = [feeds.seeded(file.inputs, trial, seed) for trial in trials]
         else:
-            all_given = [feeds.given(inputs, file.inputs)]
+            all_given = [feeds.read(inputs, file.inputs)]
         wanted = None if expected is None else _expected(expected, file)
         outputs = [judge.check(given.values, wanted) for given in all_given]
         notes = [*judge.notes, *_notes(judge.comparisons, file, inputs is None)]

@@ -5,12 +5,12 @@ from typing import Any
 
 import onnx
 
-from caffe_bridge import progress
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.ports import Range
 from caffe_bridge.engine import rewrite, session
-from caffe_bridge.engine.profiles import Range
-from caffe_bridge.errors import BridgeError
-from caffe_bridge.onnx_file import OnnxFile
-from caffe_bridge_plugins.runtimes import Runtime
+from caffe_bridge.support import progress
+from caffe_bridge.support.errors import BridgeError
+from caffe_bridge_plugins.tensorrt.runtimes import Runtime
 
 _REMEDY = "cut the net before it with `convert --to`, or run the ONNX file in onnxruntime"
 _MOST_TOP_K = 3840

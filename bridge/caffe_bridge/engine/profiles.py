@@ -1,26 +1,14 @@
 """The range of shapes for which an engine is built."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
-from caffe_bridge.errors import BridgeError, quoted, suggestion
-from caffe_bridge.ports import Port
-from caffe_bridge.shapes import show
+from caffe_bridge.core.ports import Port, Range
+from caffe_bridge.core.shapes import show
+from caffe_bridge.support.errors import BridgeError, quoted, suggestion
 
 Shapes = Mapping[str, Sequence[int]]
 
 _LARGEST_BATCH = 16
-
-
-class Range(NamedTuple):
-    min: tuple[int, ...]
-    opt: tuple[int, ...]
-    max: tuple[int, ...]
-
-    def holds(self, shape: Sequence[int]) -> bool:
-        return len(shape) == len(self.min) and all(
-            low <= size <= high for low, size, high in zip(self.min, shape, self.max)
-        )
 
 
 def profile(ports: Sequence[Port], least: Shapes, usual: Shapes, most: Shapes) -> dict[str, Range]:

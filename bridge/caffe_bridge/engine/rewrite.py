@@ -8,15 +8,16 @@ from typing import Literal
 
 import onnx
 
-from caffe_bridge.errors import BridgeError, quoted
-from caffe_bridge.export import custom_ops
-from caffe_bridge.onnx_file import OnnxFile
+from caffe_bridge.artifacts import custom_ops
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge_plugins.operations import PLUGINS, ROIPooling
 
 Plugins = Literal["needed", "all", "none"]
 
-_HAVE_PLUGINS = {"L2Norm", "ROIPooling", "PSROIPooling", "SelectBoxes"}
+_HAVE_PLUGINS = {plugin.__name__ for plugin in PLUGINS}
 # TensorRT has no MaxRoiPool, which is this op's function.
-_NEED_PLUGINS = {"ROIPooling"}
+_NEED_PLUGINS = {ROIPooling.__name__}
 # The two of Caffe's operations that TensorRT's reduce layer lacks, by their numbers in Caffe.
 _REDUCTIONS = {"ReduceL1": 2, "ReduceSumSquare": 3}
 

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from caffe_bridge.errors import BridgeError
+from caffe_bridge.support.errors import BridgeError
 from caffe_bridge_plugins import PluginError
-from caffe_bridge_plugins.runtimes import Runtime
+from caffe_bridge_plugins.tensorrt.runtimes import Runtime
 
 
 @contextlib.contextmanager

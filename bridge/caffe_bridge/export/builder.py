@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from caffe_bridge.export import custom_ops, folding
+from caffe_bridge.artifacts import custom_ops
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.export import folding
 from caffe_bridge.layers.graph import Operand, Size, Step, Value
-from caffe_bridge.weights import Array, Weights
 
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 _INDEX_OPS = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero"}

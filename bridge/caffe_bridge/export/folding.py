@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from caffe_bridge.export.custom_ops import OPSET
+from caffe_bridge.artifacts.custom_ops import OPSET
+from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.graph import Value
-from caffe_bridge.weights import Array, Weights
 
 _FOLDABLE = set(
     "Abs Add And Clip Concat Div Equal Exp Expand Flatten Gather Greater Less Log Max Min Mul Neg Not Pow Range "

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caffe_bridge.errors import BridgeError, Refusal
+from caffe_bridge.core.weights import Array
+from caffe_bridge.layers.families.normalization import lower_affine
 from caffe_bridge.layers.graph import Graph, Value
-from caffe_bridge.layers.normalization import lower_affine
 from caffe_bridge.load.binding import users_faults_refused
-from caffe_bridge.net import Blob, Net, Node
-from caffe_bridge.weights import Array
+from caffe_bridge.load.net import Blob, Net, Node
+from caffe_bridge.support.errors import BridgeError, Refusal
 
 
 @dataclass(eq=False)

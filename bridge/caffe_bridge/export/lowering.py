@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from caffe_bridge.core.options import Options
 from caffe_bridge.export import fusion, precision
 from caffe_bridge.export.builder import Builder, Op
 from caffe_bridge.layers.graph import Value
-from caffe_bridge.net import Blob, Net
-from caffe_bridge.options import Options
+from caffe_bridge.load.net import Blob, Net
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def lower(net: Net, options: Options) -> Lowered:
         for blob, value in zip(step.tops, step.lower(g, bottoms)):
             value.shape = blob.shape
             values[blob], makers[blob] = value, step
-        if head.layer.chooses():
+        if head.layer.makes_a_choice():
             evidence[step.tops[0]] = g.evidence
         touched = zip((*head.bottoms, *step.tops), (*bottoms, *(values[top] for top in step.tops)))
         rounded.update({blob: value for blob, value in touched if value.dtype == "float16"})

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from caffe_bridge.core.weights import Weights
 from caffe_bridge.export.builder import Builder
 from caffe_bridge.export.fusion import Step
 from caffe_bridge.layers.graph import Value
-from caffe_bridge.net import Blob, Net
-from caffe_bridge.weights import Weights
+from caffe_bridge.load.net import Blob, Net
 
 LARGEST_HALF = 65504.0
 _SMALLEST_NORMAL_HALF = 2.0**-14
@@ -41,7 +41,7 @@ def _unsafe(steps: list[Step]) -> set[Step]:
         # An epsilon that fp16 loses as a constant would be lost from the result too.
         adds_epsilon = not fits and not layer.is_heavy and not layer.needs_fp32()
         flags = [bottom in wide for bottom in step.head.bottoms]
-        wide.update(top for index, top in enumerate(step.tops) if adds_epsilon or layer.is_wide(index, flags))
+        wide.update(top for index, top in enumerate(step.tops) if adds_epsilon or layer.may_exceed_fp16(index, flags))
         if not fits or layer.needs_fp32() or wide.intersection([*_value_bottoms(step), *step.tops]):
             unsafe.add(step)
     return unsafe

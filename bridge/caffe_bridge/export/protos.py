@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import onnx
 
-from caffe_bridge.export import custom_ops
+from caffe_bridge.artifacts import custom_ops
+from caffe_bridge.core.shapes import Varying
 from caffe_bridge.export.builder import Op, tensor_type
 from caffe_bridge.export.lowering import Lowered
 from caffe_bridge.layers.graph import Value
-from caffe_bridge.shapes import Varying
 
 
 class _Unique:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from caffe_bridge.export import custom_ops, folding
+from caffe_bridge.artifacts import custom_ops
+from caffe_bridge.export import folding
 from caffe_bridge.layers.graph import Value
 
 _REDUCTIONS = {"ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMean"}

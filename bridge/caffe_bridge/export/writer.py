@@ -8,14 +8,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from caffe_bridge import files, progress
-from caffe_bridge.errors import BridgeError
+from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.export.builder import tensor_type
 from caffe_bridge.layers.graph import Value
-from caffe_bridge.weights import Array, Weights
+from caffe_bridge.support import files, limits, progress
+from caffe_bridge.support.errors import BridgeError
 
-# Protobuf cannot read a message past this.
-MOST_BYTES = 2**31 - 1
 # Shapes and axes stay in the model, where shape inference can read them.
 _LEAST_EXTERNAL_BYTES = 1024
 _ALIGNMENT = 4096
@@ -52,7 +50,9 @@ def write(model: onnx.ModelProto, constants: Mapping[str, Value], path: Path) ->
         for name, value in constants.items()
     }
     total = sum(map(_byte_count, constants.values()))
-    is_too_large = total + model.ByteSize() + sum(tensor.ByteSize() + 32 for tensor in tensors.values()) > MOST_BYTES
+    is_too_large = (
+        total + model.ByteSize() + sum(tensor.ByteSize() + 32 for tensor in tensors.values()) > limits.ONNX_BYTES
+    )
     external = {
         name: value for name, value in constants.items() if is_too_large and _byte_count(value) >= _LEAST_EXTERNAL_BYTES
     }

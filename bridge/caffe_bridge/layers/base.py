@@ -9,10 +9,10 @@ from typing import ClassVar, Literal
 from caffe_bridge.caffe.blocks import Filler, Phase
 from caffe_bridge.caffe.fields import Fields
 from caffe_bridge.caffe.prototxt import Message
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import Shape
+from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.graph import Graph, Value
-from caffe_bridge.options import Options
-from caffe_bridge.shapes import Shape
-from caffe_bridge.weights import Array, Weights
 
 MANY = 2**31
 
@@ -81,8 +81,8 @@ class Layer(Fields):
     shares_memory: ClassVar[bool] = False
     # Its work is worth doing in half precision whatever casts that takes.
     is_heavy: ClassVar[bool] = False
-    # The form of its rows, where their order and number can differ between back ends: "detections" or "regions".
-    row_kind: ClassVar[str] = ""
+    # The form of its rows, where their order and number can differ between back ends.
+    row_kind: ClassVar[Literal["detections", "regions"] | None] = None
 
     _site: Site
 
@@ -134,16 +134,24 @@ class Layer(Fields):
         """Whether its arithmetic is unsafe in half precision. Constants out of range are found without this."""
         return False
 
-    def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         """Whether a top may hold values that half precision cannot."""
+        return self.is_wide(top, wide_bottoms)
+
+    def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        """The other name of `may_exceed_fp16`. A user's class may override either."""
         return any(wide_bottoms) or top in self.index_tops()
 
     def index_tops(self) -> Sequence[int]:
         """The tops that hold indices, which `verify` compares exactly."""
         return ()
 
-    def chooses(self) -> bool:
+    def makes_a_choice(self) -> bool:
         """Whether rounding in its evidence can flip its result. Such a layer's forward is `choose(evidence(...))`."""
+        return self.chooses()
+
+    def chooses(self) -> bool:
+        """The other name of `makes_a_choice`. A user's class may override either."""
         return False
 
     def evidence(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
@@ -191,5 +199,5 @@ class Elementwise(Layer):
 class Bounded(Layer):
     """Its outputs are small whatever its inputs were."""
 
-    def is_wide(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return False

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Union
 
-from caffe_bridge.shapes import Shape
-from caffe_bridge.weights import Array, Weights
+from caffe_bridge.core.shapes import Shape
+from caffe_bridge.core.weights import Array, Weights
 
 Operand = Union["Value", Weights, Array, float, Sequence[int], None]
 Size = Union[int, "Value"]

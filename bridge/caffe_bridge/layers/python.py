@@ -3,8 +3,8 @@
 from typing import Any
 
 from caffe_bridge.caffe.fields import Fields
-from caffe_bridge.errors import Refusal, require
 from caffe_bridge.layers.base import Layer
+from caffe_bridge.support.errors import Refusal, require
 
 _LONGEST_PARAM_STR = 4096
 

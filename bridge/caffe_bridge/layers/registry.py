@@ -1,40 +1,95 @@
-"""One registry of layer classes, for ours and for the user's."""
+"""The layer classes that a prototxt's types stand for, ours and the user's."""
 
 import contextlib
 import functools
 import importlib
+import pkgutil
+import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
-from caffe_bridge.errors import BridgeError, Refusal, nearest, quoted
+from caffe_bridge.layers import families
 from caffe_bridge.layers.base import Layer, Site
-
-_FAMILIES = (
-    "activations arithmetic convolution detection indexing inner_product l2norm layout losses normalization pooling "
-    "priors proposal recurrent reduction regions resizing sequences sources yolo"
-).split()
-
-_classes: dict[str, tuple[type[Layer], ...]] = {}
+from caffe_bridge.support.errors import BridgeError, Refusal, nearest, quoted
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 
 
+@dataclass(frozen=True)
+class Registry:
+    """The classes in the order in which they are tried. The loader is handed one, which no other call can change."""
+
+    classes: tuple[type[Layer], ...] = ()
+
+    def named(self, type_name: str) -> list[type[Layer]]:
+        return self._by_name.get(type_name, [])
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[type[Layer]]]:
+        by_name: dict[str, list[type[Layer]]] = {}
+        for layer in self.classes:
+            by_name.setdefault(layer.type_name, []).append(layer)
+        return by_name
+
+    def find(self, name: str, site: Site) -> type[Layer]:
+        candidates = self.named(name)
+        for layer in candidates:
+            if layer.claims(site):
+                return layer
+        remedy = "cut it off with --to, or write it as a class for --custom-layers"
+        if name == "Python":
+            block = site.body.block("python_param")
+            code = quoted(f"{block.text('module')}.{block.text('layer')}")
+            raise Refusal(f"it runs the code {code}, which is never imported; {remedy}")
+        if candidates:
+            meanings = "; ".join(f"{layer.fork}'s has {layer.recognised_by}" for layer in candidates)
+            raise Refusal(
+                f"forks give this type several meanings, and the files show none of them ({meanings}); "
+                "give its caffemodel, or add the right fork's fields to the layer"
+            )
+        match = nearest(name, self._by_name, cutoff=0.85)
+        raise Refusal(f"unknown layer type{f' (the nearest is {quoted(match)})' if match else ''}; {remedy}")
+
+
+_ours: list[type[Layer]] = []
+# The classes that the user's program registered for the whole process, latest first.
+_users: list[type[Layer]] = []
+# While a file of custom layers runs, its classes go here instead.
+_collected: ContextVar[list[type[Layer]] | None] = ContextVar("collected_layers", default=None)
+_loading = threading.Lock()
+
+
 def register(layer: LayerClass, *, override: bool = False) -> LayerClass:
-    """Make a layer class known. Taking a name that is already taken is an error unless `override` is set."""
-    if not is_ours(layer):
-        _load_ours()
+    """Make a layer class known, and return it, so that this can be a decorator.
+
+    Args:
+        layer: A subclass of `Layer` with a `type_name`, or of `PythonLayer` with `stands_for`.
+        override: Let it replace a class that already has that name.
+
+    Raises:
+        BridgeError: The class has no name, or its name is taken and `override` is not set.
+    """
     name = "Python" if layer.stands_for else getattr(layer, "type_name", "")
     if not name:
         raise BridgeError(f"{layer.__name__} needs a type_name, or stands_for = (module, layer) for a Python layer")
     layer.type_name = name
-    known = _classes.get(name, ())
-    rivals = [other for other in known if other.stands_for == layer.stands_for]
-    if rivals and not override and not (layer.recognised_by and all(other.recognised_by for other in rivals)):
+    known = _ours if is_ours(layer) else current().classes
+    rivals = [other for other in known if (other.type_name, other.stands_for) == (name, layer.stands_for)]
+    can_be_told_apart = layer.recognised_by and all(rival.recognised_by for rival in rivals)
+    if rivals and not override and not can_be_told_apart:
         raise BridgeError(
             f"the layer type {quoted(name)} is already registered; "
             f"to replace it, call register({layer.__name__}, override=True)"
         )
-    _classes[name] = (*known, layer) if is_ours(layer) else (layer, *known)
+    collected = _collected.get()
+    if is_ours(layer):
+        _ours.append(layer)
+    elif collected is None:
+        _users.insert(0, layer)
+    else:
+        collected.insert(0, layer)
     return layer
 
 
@@ -43,44 +98,25 @@ def is_ours(layer: type[Layer]) -> bool:
 
 
 @functools.cache
-def _load_ours() -> None:
-    for family in _FAMILIES:
-        importlib.import_module(f"{__package__}.{family}")
+def ours() -> Registry:
+    with _loading:
+        for family in pkgutil.walk_packages(families.__path__, f"{families.__name__}."):
+            importlib.import_module(family.name)
+    # Sorted, so that the order does not depend on which family a program happened to import first.
+    return Registry(tuple(sorted(_ours, key=lambda layer: (layer.type_name.lower(), layer.__module__))))
 
 
-def registered() -> list[type[Layer]]:
-    _load_ours()
-    return [layer for name in sorted(_classes, key=str.lower) for layer in _classes[name]]
-
-
-def find(name: str, site: Site) -> type[Layer]:
-    _load_ours()
-    candidates = _classes.get(name, ())
-    for layer in candidates:
-        if layer.claims(site):
-            return layer
-    remedy = "cut it off with --to, or write it as a class for --custom-layers"
-    if name == "Python":
-        block = site.body.block("python_param")
-        code = quoted(f"{block.text('module')}.{block.text('layer')}")
-        raise Refusal(f"it runs the code {code}, which is never imported; {remedy}")
-    if candidates:
-        meanings = "; ".join(f"{layer.fork}'s has {layer.recognised_by}" for layer in candidates)
-        raise Refusal(
-            f"forks give this type several meanings, and the files show none of them ({meanings}); "
-            "give its caffemodel, or add the right fork's fields to the layer"
-        )
-    match = nearest(name, _classes, cutoff=0.85)
-    raise Refusal(f"unknown layer type{f' (the nearest is {quoted(match)})' if match else ''}; {remedy}")
+def current() -> Registry:
+    """Our classes, with those of the user in front."""
+    return Registry((*(_collected.get() or ()), *_users, *ours().classes))
 
 
 @contextlib.contextmanager
-def scope() -> Iterator[None]:
-    """Classes registered inside the block are forgotten after it."""
-    _load_ours()
-    before = dict(_classes)
+def collecting() -> Iterator[list[type[Layer]]]:
+    """Classes that this thread registers inside the block go into the list, and are forgotten after it."""
+    classes: list[type[Layer]] = []
+    token = _collected.set(classes)
     try:
-        yield
+        yield classes
     finally:
-        _classes.clear()
-        _classes.update(before)
+        _collected.reset(token)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from caffe_bridge.errors import quoted
-from caffe_bridge.layers.activations import Dropout
-from caffe_bridge.layers.arithmetic import Eltwise
-from caffe_bridge.layers.layout import Concat, Slice
-from caffe_bridge.net import Blob, Net, Node
-from caffe_bridge.shapes import examples
+from caffe_bridge.core.shapes import examples
+from caffe_bridge.layers.families.activations import Dropout
+from caffe_bridge.layers.families.arithmetic import Eltwise
+from caffe_bridge.layers.families.layout import Concat, Slice
+from caffe_bridge.load.net import Blob, Net, Node
+from caffe_bridge.support.errors import quoted
 
 _REMEDY = "here it has its plain meaning, so Caffe's numbers may differ; give its top a new name to make them agree"
 

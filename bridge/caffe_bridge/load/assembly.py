@@ -3,19 +3,20 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from caffe_bridge import limits
-from caffe_bridge.errors import Refusal, counted, quoted, require
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import Shape, count, example, examples, is_batch, show, with_names
+from caffe_bridge.core.weights import Array
 from caffe_bridge.layers.base import Layer
-from caffe_bridge.layers.sources import InputSource
+from caffe_bridge.layers.families.sources import InputSource
+from caffe_bridge.layers.registry import Registry
 from caffe_bridge.load import binding, magnitudes, preprocess, training
 from caffe_bridge.load.findings import Findings
 from caffe_bridge.load.inputs import InputShapes
 from caffe_bridge.load.matching import Matcher
+from caffe_bridge.load.net import Blob, Node
 from caffe_bridge.load.wiring import Cut, Wire, Wired
-from caffe_bridge.net import Blob, Node
-from caffe_bridge.options import Options
-from caffe_bridge.shapes import Shape, count, example, examples, is_batch, show
-from caffe_bridge.weights import Array
+from caffe_bridge.support import limits
+from caffe_bridge.support.errors import Refusal, counted, quoted, require
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,6 @@ class LayerSummary:
     tops: tuple[str, ...]
     shapes: tuple[tuple[int | str, ...] | None, ...]
     parameters: int | None
-
-
-def plain(shape: Shape) -> tuple[int | str, ...]:
-    return tuple(size if isinstance(size, int) else str(size) for size in shape)
 
 
 def check_size(shape: Shape, what: str) -> None:
@@ -49,15 +46,20 @@ def check_size(shape: Shape, what: str) -> None:
 
 class Assembly:
     def __init__(
-        self, cut: Cut, start_shapes: dict[Wire, Shape], matcher: Matcher, options: Options, findings: Findings
+        self,
+        cut: Cut,
+        start_shapes: dict[Wire, Shape],
+        matcher: Matcher,
+        registry: Registry,
+        options: Options,
+        findings: Findings,
     ) -> None:
-        self.cut, self.start_shapes, self.matcher, self.options, self.findings = (
-            cut,
-            start_shapes,
-            matcher,
-            options,
-            findings,
-        )
+        self.cut = cut
+        self.start_shapes = start_shapes
+        self.matcher = matcher
+        self.registry = registry
+        self.options = options
+        self.findings = findings
         self.blobs: dict[Wire, Blob] = {}
         self.inputs: dict[str, Blob] = {}
         self.added: dict[Wire, list[Blob]] = {}
@@ -90,7 +92,7 @@ class Assembly:
                 self.findings.refuse(layer.text, fault)
             parameters = 0 if layer in sources else self._add_layer(layer)
             header = layer.text.header
-            top_shapes = tuple(plain(self.blobs[top].shape) if top in self.blobs else None for top in layer.tops)
+            top_shapes = tuple(with_names(self.blobs[top].shape) if top in self.blobs else None for top in layer.tops)
             self.rows.append(
                 LayerSummary(
                     header.name, header.type, layer.text.line, header.bottom, header.top, top_shapes, parameters
@@ -102,7 +104,7 @@ class Assembly:
         return not layer.bottoms and (
             is_named
             or layer.text.header.type == "Input"
-            or (layer.text.is_data_layer and not binding.is_users(layer.text, self.options))
+            or (layer.text.is_data_layer and not binding.is_users(layer.text, self.registry, self.options))
         )
 
     def _declared(self, wired: Wired) -> dict[Wire, Shape]:
@@ -110,7 +112,7 @@ class Assembly:
             self.findings.warn(wired.text, note)
         if wired.text.header.type not in ("Input", "MemoryData"):
             return {}
-        layer, _ = binding.bind(wired.text, None, self.options, self.findings)
+        layer, _ = binding.bind(wired.text, None, self.registry, self.options, self.findings)
         try:
             return dict(zip(wired.tops, layer.shapes())) if isinstance(layer, InputSource) else {}
         except Refusal as refusal:
@@ -151,7 +153,8 @@ class Assembly:
             except Refusal as refusal:
                 self.findings.general(f"{label}: {refusal}")
                 continue
-            self.inputs[wire.name] = fed = Blob(wire.name, -1, layer.fed_shape, self.options.input_type)
+            fed = Blob(wire.name, 0, layer.fed_shape, self.options.input_type, is_raw_input=True)
+            self.inputs[wire.name] = fed
             self.nodes.append(Node(f"{wire.name}/preprocess", label, "", layer, (fed,), (inner,)))
             self._spreads[inner] = magnitudes.after(layer, [], [])
             if len(wires) > 1:
@@ -160,7 +163,7 @@ class Assembly:
     def _add_layer(self, wired: Wired) -> int | None:
         """The layer's number of parameters, if that can be known."""
         text = wired.text
-        layer, is_clean = binding.bind(text, self.matcher.blob_count(text), self.options, self.findings)
+        layer, is_clean = binding.bind(text, self.matcher.blob_count(text), self.registry, self.options, self.findings)
         if not all(bottom in self.blobs for bottom in wired.bottoms):
             return None
         bottoms = tuple(self.blobs[bottom] for bottom in wired.bottoms)

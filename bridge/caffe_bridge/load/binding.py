@@ -7,22 +7,24 @@ from collections.abc import Iterator
 from caffe_bridge.caffe import fields
 from caffe_bridge.caffe.definition import LayerText
 from caffe_bridge.caffe.prototxt import Field, Message
-from caffe_bridge.errors import BridgeError, Refusal, counted
+from caffe_bridge.core.options import Options
 from caffe_bridge.layers import registry
 from caffe_bridge.layers.base import MANY, Layer, Site
 from caffe_bridge.load.findings import Findings
-from caffe_bridge.options import Options
+from caffe_bridge.support.errors import BridgeError, Refusal, counted
 
 # Only a data layer reads the first and only a loss the second, so elsewhere they change nothing.
 _TRAINING_BLOCKS = ("transform_param", "loss_param")
 
 
-def bind(text: LayerText, stored_blobs: int | None, options: Options, findings: Findings) -> tuple[Layer | None, bool]:
+def bind(
+    text: LayerText, stored_blobs: int | None, known: registry.Registry, options: Options, findings: Findings
+) -> tuple[Layer | None, bool]:
     """The layer, if its type is known and its blobs are of the right number, and whether all its fields were read."""
     header = text.header
     site = Site(header.bottom, len(header.top), text.body, options, header.phase, stored_blobs)
     try:
-        kind = registry.find(header.type, site)
+        kind = known.find(header.type, site)
     except Refusal as refusal:
         findings.refuse(text, str(refusal))
         return None, False
@@ -52,13 +54,10 @@ def bind(text: LayerText, stored_blobs: int | None, options: Options, findings: 
     return (layer if fits else None), not complaints
 
 
-def is_users(text: LayerText, options: Options) -> bool:
+def is_users(text: LayerText, known: registry.Registry, options: Options) -> bool:
     """Whether one of the user's own classes takes this layer."""
     site = Site(text.header.bottom, len(text.header.top), text.body, options)
-    return any(
-        kind.type_name == text.header.type and not registry.is_ours(kind) and kind.claims(site)
-        for kind in registry.registered()
-    )
+    return any(not registry.is_ours(kind) and kind.claims(site) for kind in known.named(text.header.type))
 
 
 def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Findings) -> bool:
@@ -79,7 +78,7 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
 
 @functools.cache
 def _stock_blocks() -> dict[str, type[fields.Fields]]:
-    stock = [kind for kind in registry.registered() if registry.is_ours(kind) and kind.fork == Layer.fork]
+    stock = [kind for kind in registry.ours().classes if kind.fork == Layer.fork]
     return {name: slot.kind for kind in stock for name, slot in fields.schema(kind).items()}
 
 

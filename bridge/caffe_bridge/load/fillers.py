@@ -5,8 +5,8 @@ import zlib
 
 import numpy as np
 
+from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import WeightSpec
-from caffe_bridge.weights import Array, Weights
 
 # How far a bias, a scale or a statistic may lie from its typical value.
 _SPREAD = 0.1

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from caffe_bridge.caffe.definition import LayerText
-from caffe_bridge.errors import BridgeError, log
+from caffe_bridge.support.errors import BridgeError, log
 
 
 @dataclass

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from caffe_bridge.errors import quoted, suggestion
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import Dim, Shape, Varying, examples
 from caffe_bridge.load.findings import Findings
-from caffe_bridge.options import Options
-from caffe_bridge.shapes import Dim, Shape, Varying, examples
+from caffe_bridge.support.errors import quoted, suggestion
 
 # The example size of a varying axis for which the prototxt has no number.
 _USUAL_SIDE = 224

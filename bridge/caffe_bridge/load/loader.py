@@ -4,22 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from caffe_bridge import files
 from caffe_bridge.caffe import caffemodel, definition, prototxt
 from caffe_bridge.caffe.stored import StoredLayer
-from caffe_bridge.errors import BridgeError, listed, quoted, suggestion
-from caffe_bridge.files import PathLike
-from caffe_bridge.layers.base import Role
-from caffe_bridge.load import aliasing, custom, preprocess, training, wiring
-from caffe_bridge.load.assembly import Assembly, LayerSummary, plain
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import Shape, is_batch
+from caffe_bridge.core.weights import Array
+from caffe_bridge.layers.registry import Registry
+from caffe_bridge.load import aliasing, custom, ports, preprocess, training, wiring
+from caffe_bridge.load.assembly import Assembly, LayerSummary
 from caffe_bridge.load.findings import Findings
 from caffe_bridge.load.matching import Matcher
+from caffe_bridge.load.net import Blob, Net
 from caffe_bridge.load.wiring import Cut, Wire, Wired
-from caffe_bridge.net import Blob, Net, Node
-from caffe_bridge.options import Options
-from caffe_bridge.ports import Port
-from caffe_bridge.shapes import Shape, examples, is_batch
-from caffe_bridge.weights import Array
+from caffe_bridge.support import files
+from caffe_bridge.support.errors import BridgeError, listed, quoted, suggestion
+from caffe_bridge.support.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,9 @@ def examine(sources: Sources, options: Options, mean: Array | None = None, needs
     cut = wiring.cut(layers, options, findings)
     is_random = options.random_weights or stored is None or not (needs_weights or sources.weights)
     matcher = Matcher(text.layers, sources.weights, stored or {}, is_random, findings)
-    with custom.layers_from(options.custom_layers):
-        assembly = Assembly(cut, _start_shapes(layers, cut, matcher, options), matcher, options, findings)
-        assembly.run(mean, cut_off=_earlier_shapes(layers, cut, options))
+    known = custom.registry_with(options.custom_layers)
+    assembly = Assembly(cut, _start_shapes(layers, cut, matcher, known, options), matcher, known, options, findings)
+    assembly.run(mean, cut_off=_earlier_shapes(layers, cut, options))
     matcher.report_missing()
     for source in dict.fromkeys(assembly.unshaped.values()):
         tops = listed(top.name for top in source.tops if top in assembly.unshaped)
@@ -111,16 +110,17 @@ def examine(sources: Sources, options: Options, mean: Array | None = None, needs
     return Loaded(net, assembly.rows, findings, mean)
 
 
-def _start_shapes(layers: list[Wired], cut: Cut, matcher: Matcher, options: Options) -> dict[Wire, Shape]:
+def _start_shapes(
+    layers: list[Wired], cut: Cut, matcher: Matcher, known: Registry, options: Options
+) -> dict[Wire, Shape]:
     """The shapes of the --from blobs, from the layers before them, whose obstacles do not count."""
     if not cut.starts:
         return {}
-    unheard = Findings(matcher.findings.source)
+    discarded = Findings(matcher.findings.source)
     before = Cut(wiring.ancestors(layers, cut.starts), [], cut.starts, is_whole=False)
-    quiet = Matcher([layer.text for layer in layers], matcher.path, matcher.stored, True, unheard)
-    assembly = Assembly(
-        before, {}, quiet, replace(options, dynamic=None, input_shapes=_earlier_shapes(layers, cut, options)), unheard
-    )
+    quiet = Matcher([layer.text for layer in layers], matcher.path, matcher.stored, True, discarded)
+    fixed_options = replace(options, dynamic=None, input_shapes=_earlier_shapes(layers, cut, options))
+    assembly = Assembly(before, {}, quiet, known, fixed_options, discarded)
     assembly.run(None)
     return {start: assembly.blobs[start].shape for start in cut.starts if start in assembly.blobs}
 
@@ -141,19 +141,6 @@ def _net(name: str, assembly: Assembly) -> Net:
         while public in assembly.inputs or public in outputs or (public != blob.name and public in own_names):
             public += "_out"
         outputs[public] = blob
-    roles, options = _roles(assembly.nodes), assembly.options
-    ports = []
-    for public, blob in assembly.inputs.items():
-        port, role = Port(public, blob.dtype, plain(blob.shape), examples(blob.shape)), roles.get(blob)
-        if blob.version < 0:
-            takes_pixels = bool(options.mean or options.scale) or blob.dtype == "uint8"
-            port = replace(
-                port,
-                layout=options.layout,
-                channel_order="rgb" if options.swap_rb else "bgr",
-                takes_pixels=takes_pixels,
-            )
-        ports.append(replace(port, role=role.kind, limits=role.limits) if role else port)
     ends = [blob.shape for blob in (*assembly.inputs.values(), *outputs.values())]
     is_batched = all(
         shape
@@ -164,21 +151,14 @@ def _net(name: str, assembly: Assembly) -> Net:
         for shape in ends
     )
     return Net(
-        name, tuple(assembly.nodes), assembly.inputs, outputs, tuple(ports), is_batched and not assembly.mixes_samples
+        name=name,
+        nodes=tuple(assembly.nodes),
+        inputs=assembly.inputs,
+        outputs=outputs,
+        ports=ports.input_ports(assembly.inputs, assembly.nodes, assembly.options),
+        output_ports=ports.output_ports(outputs, assembly.nodes),
+        has_independent_samples=is_batched and not assembly.mixes_samples,
     )
-
-
-def _roles(nodes: list[Node]) -> dict[Blob, Role]:
-    """What each blob's values mean to its readers, carried back through layers that only move them."""
-    roles: dict[Blob, Role] = {}
-    for node in reversed(nodes):
-        inherited = {roles.get(top) for top in node.tops}
-        if node.layer.moves_only and len(inherited) == 1 and (role := inherited.pop()):
-            roles.update(dict.fromkeys(node.bottoms, role))
-        roles.update(
-            {node.bottoms[index]: role for index, role in node.layer.roles(*(b.shape for b in node.bottoms)).items()}
-        )
-    return roles
 
 
 def _check_whole(

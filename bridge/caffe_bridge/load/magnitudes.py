@@ -9,8 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caffe_bridge.layers import activations, arithmetic, l2norm, layout, normalization, pooling, recurrent, resizing
 from caffe_bridge.layers.base import Layer, WeightSpec
+from caffe_bridge.layers.families import (
+    activations,
+    arithmetic,
+    l2norm,
+    layout,
+    normalization,
+    pooling,
+    recurrent,
+    resizing,
+)
 from caffe_bridge.load.preprocess import Preprocess
 
 

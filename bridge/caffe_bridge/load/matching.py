@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from caffe_bridge import limits
 from caffe_bridge.caffe import stored as stored_blobs
 from caffe_bridge.caffe.blocks import ParamSpec
 from caffe_bridge.caffe.definition import LayerText
 from caffe_bridge.caffe.stored import StoredBlob, StoredLayer
-from caffe_bridge.errors import Refusal, counted, listed, nearest, quoted, require
+from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Weights
 from caffe_bridge.layers.base import WeightSpec
 from caffe_bridge.load import fillers
 from caffe_bridge.load.findings import Findings
-from caffe_bridge.shapes import show
-from caffe_bridge.weights import Weights
+from caffe_bridge.support import limits
+from caffe_bridge.support.errors import Refusal, counted, listed, nearest, quoted, require
 
 _OTHER_NET = "check that these weights are this net's, and the input shape"
 

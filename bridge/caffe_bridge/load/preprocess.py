@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from caffe_bridge import arrays
 from caffe_bridge.caffe import caffemodel
 from caffe_bridge.caffe.prototxt import Message
-from caffe_bridge.errors import BridgeError, Refusal, require
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import Shape, count, example, fixed, show
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.inputs import arrays
 from caffe_bridge.layers.base import Layer, Site
 from caffe_bridge.layers.graph import Graph, Value
-from caffe_bridge.options import Options
-from caffe_bridge.shapes import Shape, count, example, fixed, show
-from caffe_bridge.weights import Array, Weights
+from caffe_bridge.support.errors import BridgeError, Refusal, require
 
 
 def is_wanted(options: Options) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from caffe_bridge.caffe.definition import LayerText
 from caffe_bridge.caffe.prototxt import Message
 from caffe_bridge.caffe.stored import StoredLayer
-from caffe_bridge.errors import quoted
+from caffe_bridge.core.options import Options
 from caffe_bridge.load import wiring
 from caffe_bridge.load.wiring import Wire, Wired
-from caffe_bridge.options import Options
+from caffe_bridge.support.errors import quoted
 
 
 def _is_criterion(layer: Wired) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from caffe_bridge.caffe.definition import LayerText
-from caffe_bridge.errors import quoted, suggestion
+from caffe_bridge.core.options import Options
 from caffe_bridge.load.findings import Findings
-from caffe_bridge.options import Options
+from caffe_bridge.support.errors import quoted, suggestion
 
 
 class Wire(NamedTuple):

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from caffe_bridge.core.weights import Array
 from caffe_bridge.parity import compare
 from caffe_bridge.parity.results import BlobResult, Tolerance
-from caffe_bridge.weights import Array
 
 
 def is_box_table(values: Array) -> bool:

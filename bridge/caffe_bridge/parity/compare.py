@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Array
 from caffe_bridge.parity.results import BlobResult, Tolerance
-from caffe_bridge.shapes import show
-from caffe_bridge.weights import Array
 
 # Caffe marks an empty pooling window with -FLT_MAX, which must not set the scale for real values.
 _MARKER = 1e30

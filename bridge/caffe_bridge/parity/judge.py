@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from caffe_bridge.errors import quoted
-from caffe_bridge.net import Blob, Net
-from caffe_bridge.onnx_file import OnnxFile
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Array
+from caffe_bridge.load.net import Blob, Net
 from caffe_bridge.parity import boxes, compare, layerwise
 from caffe_bridge.parity.results import BlobResult, Comparison, Tolerance
 from caffe_bridge.runners.base import Feeds, Runner
 from caffe_bridge.runners.ort import OrtRunner
 from caffe_bridge.runners.reference import ReferenceRunner
-from caffe_bridge.shapes import show
-from caffe_bridge.weights import Array
+from caffe_bridge.support.errors import quoted
 
 
 class Judge:
@@ -75,7 +75,9 @@ class Judge:
         near_ties, results = walk.near_ties, self._outputs(wanted, standing)
         if record.evidence and self.comparisons[-1].passed and not all(result.passed for result in results):
             # With nothing exposed onnxruntime fuses more, and may meet other near-ties. Expose the choices alone.
-            choices = [record.blobs.get(top.key, "") for node in net.nodes if node.layer.chooses() for top in node.tops]
+            choices = [
+                record.blobs.get(top.key, "") for node in net.nodes if node.layer.makes_a_choice() for top in node.tops
+            ]
             walk, wanted = self._walk(net, feeds, [*choices, *evidence])
             if all(result.passed for result in walk.results):
                 results = self._outputs(wanted, standing)

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffe_bridge.errors import BridgeError
+from caffe_bridge.artifacts.onnx_record import Record
+from caffe_bridge.core.weights import Array
 from caffe_bridge.export.precision import LARGEST_HALF
-from caffe_bridge.export.record import Record
-from caffe_bridge.net import Blob, Net, Node
+from caffe_bridge.load.net import Blob, Net, Node
 from caffe_bridge.parity import boxes, compare
 from caffe_bridge.parity.results import BlobResult, Tolerance
 from caffe_bridge.runners import reference
 from caffe_bridge.runners.base import Feeds
-from caffe_bridge.weights import Array
+from caffe_bridge.support.errors import BridgeError
 
 
 def judge_top(node: Node | None, blob: Blob, label: str, wanted: Array, got: Array, tolerance: Tolerance) -> BlobResult:
@@ -63,7 +63,7 @@ class Walk:
             self._folded[node.tops[0]] = chain
         label = chain[0].label + (f", folded with {', '.join(each.label for each in chain[1:])}" if chain[1:] else "")
         results = self._judged(node, label, tops, theirs)
-        if node.layer.chooses() and not all(
+        if node.layer.makes_a_choice() and not all(
             result.passed and self._in_order(node, tops, theirs) for result in results.values()
         ):
             tops, results = self._reconsidered(node, label, bottoms, tops, theirs, results)

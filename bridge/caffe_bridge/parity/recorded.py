@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from caffe_bridge.errors import BridgeError, quoted
-from caffe_bridge.onnx_file import OnnxFile
-from caffe_bridge.options import Options
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.ports import Port
+from caffe_bridge.core.shapes import show
 from caffe_bridge.parity.sizes import Sizes
-from caffe_bridge.ports import Port
-from caffe_bridge.shapes import show
+from caffe_bridge.support.errors import BridgeError, quoted
 
 _FLAGS = {"from_blobs": "--from", "to_blobs": "--to", "stages": "--stage"}
 

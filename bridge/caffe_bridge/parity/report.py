@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from caffe_bridge import files, pictures
-from caffe_bridge.feeds import Given
-from caffe_bridge.net import Net
-from caffe_bridge.onnx_file import OnnxFile
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Array
+from caffe_bridge.inputs import pictures
+from caffe_bridge.inputs.feeds import Feed
+from caffe_bridge.load.net import Net
 from caffe_bridge.parity import boxes
 from caffe_bridge.parity.results import BlobResult, Comparison, Verification, show_headroom
-from caffe_bridge.shapes import show
-from caffe_bridge.weights import Array
+from caffe_bridge.support import files
 
 _PLOT = {"width": 920, "height": 260, "left": 56, "right": 900, "top": 14, "bottom": 222}
 _LEAST_ERROR = 1e-9
@@ -38,7 +39,7 @@ def write(
     sources: Sequence[Path],
     file: OnnxFile,
     net: Net | None,
-    given: Given,
+    given: Feed,
     outputs: Mapping[str, Array],
 ) -> None:
     template = (resources.files("caffe_bridge.parity") / "report.html").read_text(encoding="utf-8")
@@ -80,7 +81,7 @@ def _plot(comparison: Comparison, rtol: float) -> dict[str, Any]:
     return {**_PLOT, "comparison": comparison, "points": points, "ticks": ticks, "limit": height(rtol)}
 
 
-def _picture(file: OnnxFile, net: Net | None, given: Given, outputs: Mapping[str, Array]) -> dict[str, Any] | None:
+def _picture(file: OnnxFile, net: Net | None, given: Feed, outputs: Mapping[str, Array]) -> dict[str, Any] | None:
     """The first picture given, with a detector's best boxes as shares of its size."""
     if not given.pictures:
         return None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from caffe_bridge.errors import quoted
+from caffe_bridge.support.errors import quoted
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from caffe_bridge.errors import Refusal
-from caffe_bridge.net import Net
-from caffe_bridge.ports import Port
-from caffe_bridge.shapes import examples
+from caffe_bridge.core.ports import Port
+from caffe_bridge.core.shapes import examples
+from caffe_bridge.load.net import Net
+from caffe_bridge.support.errors import Refusal
 
 Sizes = dict[str, tuple[int, ...]]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from caffe_bridge.ports import Port
-from caffe_bridge.weights import Array
+from caffe_bridge.core.ports import Port
+from caffe_bridge.core.weights import Array
 
 Feeds = Mapping[str, Array]
 

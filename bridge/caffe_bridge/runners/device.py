@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from caffe_bridge.errors import BridgeError, quoted
-from caffe_bridge_plugins import driver, pycuda_launcher
+from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge_plugins.cuda import driver, pycuda_launcher
 from caffe_bridge_plugins.errors import install_hint
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import onnx
 import onnxruntime
 
-from caffe_bridge import progress
-from caffe_bridge.errors import BridgeError
-from caffe_bridge.onnx_file import OnnxFile
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.weights import Array
 from caffe_bridge.runners.base import Feeds, Runner
-from caffe_bridge.weights import Array
+from caffe_bridge.support import progress
+from caffe_bridge.support.errors import BridgeError
 
 
 class OrtRunner(Runner):

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from caffe_bridge import progress
-from caffe_bridge.errors import BridgeError, Refusal
+from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Array
 from caffe_bridge.load.binding import users_faults_refused
-from caffe_bridge.net import Blob, Net, Node
+from caffe_bridge.load.net import Blob, Net, Node
 from caffe_bridge.runners.base import Feeds, Runner
-from caffe_bridge.shapes import show
-from caffe_bridge.weights import Array
+from caffe_bridge.support import progress
+from caffe_bridge.support.errors import BridgeError, Refusal
 
 # Sees a node, its bottoms and its tops, and returns the tops that later layers are to read.
 Observer = Callable[[Node, list[Array], list[Array]], list[Array]]

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 import caffe_bridge_plugins
+from caffe_bridge.artifacts.engine_record import EngineRecord
+from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Array
 from caffe_bridge.engine import session
-from caffe_bridge.engine.record import EngineRecord
-from caffe_bridge.errors import BridgeError, quoted
 from caffe_bridge.runners.base import Feeds, Runner
 from caffe_bridge.runners.device import Device
-from caffe_bridge.shapes import show
-from caffe_bridge.weights import Array
-from caffe_bridge_plugins import driver
+from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge_plugins.cuda import driver
 
 
 class EngineRunner(Runner):

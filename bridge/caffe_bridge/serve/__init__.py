@@ -1,1 +1,1 @@
-"""Triton Inference Server repositories. See docs/triton.md."""
+"""The ways from a converted model into a server or a pipeline."""

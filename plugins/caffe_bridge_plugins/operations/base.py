@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypeVar
 
 from caffe_bridge_plugins.errors import require
-from caffe_bridge_plugins.launch import ITEM_SIZES, VECTOR_BYTES, Buffers, Kernel, Launch, Shape
+from caffe_bridge_plugins.operations.launch import ITEM_SIZES, VECTOR_BYTES, Buffers, Kernel, Launch, Shape
 
 Size = TypeVar("Size")
 _FLOAT32_MAX = 3.4028235e38

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from caffe_bridge_plugins.errors import require
-from caffe_bridge_plugins.launch import Buffers, Kernel, Launch, Shape, ceil_div
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, may_equal, require_float32, show
+from caffe_bridge_plugins.operations.launch import Buffers, Kernel, Launch, Shape, ceil_div
 
 _BLOCK, _LARGE_BLOCK = 256, 1024
 SUPPRESS = Kernel("select_within_classes", "selection.cu", "suppress", "Selection", _LARGE_BLOCK)

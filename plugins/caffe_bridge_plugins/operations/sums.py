@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from caffe_bridge_plugins.errors import require
-from caffe_bridge_plugins.geometry import WORKSPACE_BYTES, Extent, Pass, choose
-from caffe_bridge_plugins.launch import ITEM_SIZES, Buffers, Launch, Shape, alignment_of
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, require_float32, show
+from caffe_bridge_plugins.operations.geometry import WORKSPACE_BYTES, Extent, Pass, choose
+from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Buffers, Launch, Shape, alignment_of
 
 OPERATIONS = {"SUM": 1, "ASUM": 2, "SUMSQ": 3, "MEAN": 4}
 

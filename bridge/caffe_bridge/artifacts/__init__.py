@@ -1,0 +1,1 @@
+"""What we store: ONNX files, both records and the custom ops' definitions."""

@@ -1,0 +1,92 @@
+"""Our custom ops. Each is a node in one domain with a model-local function, which also specifies its plugin."""
+
+import functools
+from collections.abc import Collection, Iterable, Iterator
+from importlib import resources
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.parser
+
+from caffe_bridge_plugins import identity
+
+DOMAIN = identity.NAMESPACE
+OPSET = 17
+IR_VERSION = 8
+
+# With these on the node, TensorRT prefers a registered plugin to the function.
+PLUGIN_ATTRIBUTES = {
+    "plugin_namespace": DOMAIN,
+    "plugin_version": identity.VERSION,
+    identity.FORMAT_FIELD: identity.FORMAT_VERSION,
+}
+
+
+@functools.cache
+def function(op_type: str) -> onnx.FunctionProto:
+    source = resources.files("caffe_bridge.artifacts") / "functions" / f"{op_type}.onnxtxt"
+    parsed = onnx.parser.parse_function(source.read_text(encoding="utf-8"))
+    # onnxruntime 1.21 names what it fuses after the nodes, and rejects its own result if they had no names.
+    for node in all_nodes(parsed.node):
+        node.name = f"{op_type}/{node.output[0]}"
+    return parsed
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those of inner graphs."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g.node)
+
+
+def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
+    """Inline our functions, but for the ops to keep, which stay as bare nodes that only a plugin can serve."""
+    ours = [each for each in model.functions if each.domain == DOMAIN]
+    others = [each for each in model.functions if each.domain != DOMAIN]
+    inlined = [each for each in ours if each.name not in keep]
+    if inlined:
+        calls = {node.output[0]: (node.name, node.doc_string) for node in model.graph.node if node.domain == DOMAIN}
+        # The inliner copies its whole model twice, so it is shown the weights' names and not their values.
+        names = [onnx.ValueInfoProto(name=tensor.name) for tensor in model.graph.initializer]
+        graph = onnx.helper.make_graph(model.graph.node, "bare", [*model.graph.input, *names], model.graph.output)
+        bare = onnx.helper.make_model(
+            graph, functions=inlined, opset_imports=model.opset_import, ir_version=model.ir_version
+        )
+        for body in bare.functions:
+            for node in body.node:
+                node.ClearField("name")
+        nodes = list(onnx.inliner.inline_local_functions(bare).graph.node)
+        _name_after_calls(nodes, calls)
+        _use_older_forms(nodes, model.graph)
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
+    del model.functions[:]
+    model.functions.extend(others)
+    if not others and all(node.domain != DOMAIN for node in model.graph.node):
+        for opset in [each for each in model.opset_import if each.domain == DOMAIN]:
+            model.opset_import.remove(opset)
+
+
+def _use_older_forms(nodes: list[onnx.NodeProto], graph: onnx.GraphProto) -> None:
+    """OpenCV 4 knows neither CastLike nor a Constant that is not a tensor. Outside a function neither is needed."""
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
+    for node in nodes:
+        if node.op_type == "CastLike" and types.get(node.output[0]):
+            node.op_type = "Cast"
+            del node.input[1]
+            node.attribute.append(onnx.helper.make_attribute("to", types[node.output[0]]))
+        elif node.op_type == "Constant" and node.attribute[0].name.startswith(("value_float", "value_int")):
+            dtype = np.float32 if "float" in node.attribute[0].name else np.int64
+            tensor = onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(node.attribute[0]), dtype))
+            node.attribute[0].CopyFrom(onnx.helper.make_attribute("value", tensor))
+
+
+def _name_after_calls(nodes: list[onnx.NodeProto], calls: dict[str, tuple[str, str]]) -> None:
+    """An inlined function's nodes are the nameless ones, and end with the one that gives the call's output."""
+    name, label = "", ""
+    for position, node in reversed(list(enumerate(nodes))):
+        name, label = calls.get(node.output[0], (name, label))
+        if not node.name:
+            node.name, node.doc_string = f"{name}/{node.op_type}_{position}", label

@@ -1,0 +1,133 @@
+"""MODEL.engine.json: what an engine was built from and for. See docs/formats.md."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from caffe_bridge.artifacts import output_kinds
+from caffe_bridge.artifacts.description import Description, Preprocessing
+from caffe_bridge.artifacts.kinds import ENGINE_MAGIC
+from caffe_bridge.artifacts.onnx_record import check_format
+from caffe_bridge.core.ports import Port, Range
+from caffe_bridge.core.shapes import show
+from caffe_bridge.support import files
+from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.tensorrt import runtimes
+
+FORMAT = 2
+_TITLES = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
+
+
+def path_beside(engine: Path) -> Path:
+    return engine.with_name(f"{engine.name}.json")
+
+
+@dataclass(frozen=True)
+class EngineRecord:
+    """What `build` made. It holds every field of the ONNX file's description, beside its own."""
+
+    runtime: str
+    runtime_version: str
+    target: str
+    source: str
+    precision: str
+    tf32: bool
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    profile: dict[str, Range]
+    plugins: tuple[str, ...]
+    plugin_layers: int
+    independent_samples: bool
+    sha256: str
+    preprocessing: Preprocessing | None = None
+    detections: str = "caffe"
+    random_weights: bool = False
+
+    @property
+    def description(self) -> Description:
+        return Description(**{field.name: getattr(self, field.name) for field in fields(Description)})
+
+    @property
+    def built_with(self) -> str:
+        return f"{_TITLES.get(self.runtime, self.runtime)} {self.runtime_version}"
+
+    def dumps(self) -> str:
+        profile = {name: bounds._asdict() for name, bounds in self.profile.items()}
+        return json.dumps({"format": FORMAT, **asdict(self), "profile": profile}, indent=2) + "\n"
+
+    @staticmethod
+    def of(engine: Path) -> EngineRecord:
+        if not files.head(engine).startswith(ENGINE_MAGIC):
+            raise BridgeError(f"{engine}: is not a TensorRT engine; make one with `build`")
+        path = path_beside(engine)
+        if not path.exists():
+            raise BridgeError(
+                f"{engine}: its record {path.name} is not beside it; keep the two together, or build again"
+            )
+        files.head(path, 2**24)
+        try:
+            record = _from_json(json.loads(path.read_bytes()), path)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise BridgeError(f"{path}: is damaged, or is not an engine's record; build the engine again") from error
+        if record.sha256 != files.sha256(engine):
+            raise BridgeError(
+                f"{engine}: is truncated, or is not the engine that {path.name} describes; copy or build both again"
+            )
+        return record
+
+    def matching_runtime(self, engine: Path) -> runtimes.Runtime:
+        try:
+            return runtimes.load(self.runtime)
+        except PluginError as error:
+            raise BridgeError(
+                f"{engine}: was built with {self.built_with}, and no other runtime can load it, but {error}"
+            ) from error
+
+    def why_it_may_not_load(self, runtime: str, gpu: str) -> str:
+        remedy = f"build it again here from {quoted(self.source)}"
+        if runtime != self.built_with:
+            return f"it was built with {self.built_with}, and this is {runtime}; {remedy}"
+        if gpu != self.target:
+            return f"it was built for {self.target}, and this GPU is {gpu}; {remedy}"
+        return "TensorRT cannot load it; the GPU may lack memory"
+
+    def check_profile(self, shapes: Mapping[str, tuple[int, ...]], engine: Path) -> None:
+        for name, bounds in self.profile.items():
+            if not bounds.holds(shapes[name]):
+                raise BridgeError(
+                    f"{engine}: was built for {quoted(name)} from {show(bounds.min)} to {show(bounds.max)}, "
+                    f"and this input is {show(shapes[name])}; build it again with --min-shape or --max-shape"
+                )
+
+
+def _from_json(stored: dict[str, Any], path: Path) -> EngineRecord:
+    version = stored.pop("format")
+    check_format(version, FORMAT, path)
+    for side in ("inputs", "outputs"):
+        stored[side] = tuple(map(Port.from_json, stored[side]))
+    stored["profile"] = {
+        name: Range(*(tuple(bounds[end]) for end in Range._fields)) for name, bounds in stored["profile"].items()
+    }
+    stored["plugins"] = tuple(stored["plugins"])
+    if stored.get("preprocessing"):
+        stored["preprocessing"] = Preprocessing.from_json(stored["preprocessing"])
+    record = EngineRecord(**stored)
+    return _with_output_kinds(record) if version == 1 else record
+
+
+def _with_output_kinds(record: EngineRecord) -> EngineRecord:
+    """Format 1 did not say what an output holds, so only the shapes of our own layouts can tell."""
+    names = {port.name for port in record.outputs}
+    is_batched = any(f"{name}_count" in names for name in names)
+    has_regions = any(port.role == "im_info" for port in record.inputs)
+    outputs = []
+    for port in record.outputs:
+        has_caffes_rows = len(port.shape) == 4 and port.shape[:2] == (1, 1)
+        may_be_boxes = has_caffes_rows or f"{port.name}_count" in names or (has_regions and len(port.shape) == 2)
+        outputs.append(replace(port, kind=output_kinds.from_port(port, may_be_boxes)))
+    return replace(record, outputs=tuple(outputs), detections="batched" if is_batched else "caffe")

@@ -1,0 +1,111 @@
+"""An ONNX file as the commands read it: ours with its record, or anyone's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from caffe_bridge.artifacts import onnx_record, output_kinds
+from caffe_bridge.artifacts.description import Description
+from caffe_bridge.core.ports import Port
+from caffe_bridge.support import files, limits
+from caffe_bridge.support.errors import BridgeError, quoted
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    """`model` refers to its external data without holding it; `data_files` are those files."""
+
+    path: Path
+    model: onnx.ModelProto
+    record: onnx_record.Record | None
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    data_files: tuple[Path, ...]
+
+    @property
+    def precision(self) -> str:
+        if self.record:
+            return self.record.options.precision
+        has_halves = any(each.data_type == onnx.TensorProto.FLOAT16 for each in self.model.graph.initializer)
+        return "fp16" if has_halves else "fp32"
+
+    @property
+    def description(self) -> Description:
+        record = self.record
+        if record is None:
+            return Description(inputs=self.inputs, outputs=self.outputs, precision=self.precision)
+        return Description.of(self.inputs, self.outputs, record.options, record.mean, record.independent_samples)
+
+
+def read(path: Path) -> OnnxFile:
+    files.head(path, limits.ONNX_BYTES)
+    try:
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise BridgeError(f"{path}: is truncated, or is not an ONNX model; make one with `convert`") from error
+    if not model.graph.output:
+        raise BridgeError(f"{path}: is not an ONNX model with outputs; make one with `convert`")
+    stored = next((entry.value for entry in model.metadata_props if entry.key == onnx_record.KEY), None)
+    made = None if stored is None else onnx_record.Record.loads(stored, path)
+    known = {port.name: port for port in (*made.inputs, *made.outputs)} if made else {}
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = tuple(_port(value, known, path) for value in model.graph.input if value.name not in constants)
+    outputs = tuple(_port(value, known, path) for value in model.graph.output)
+    if not (made and made.has_output_kinds):
+        kinds = output_kinds.from_graph(model.graph, outputs)
+        outputs = tuple(replace(port, kind=kinds[port.name]) for port in outputs)
+    data_files = dict.fromkeys(
+        _data_file(tensor, path) for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL
+    )
+    return OnnxFile(path, model, made, inputs, outputs, tuple(data_files))
+
+
+def _port(value: onnx.ValueInfoProto, known: dict[str, Port], path: Path) -> Port:
+    """The graph has the last word, since a file may have been edited after its record was written."""
+    tensor = value.type.tensor_type
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    except KeyError:
+        raise BridgeError(f"{path}: {quoted(value.name)} is not a tensor of numbers") from None
+    shape = tuple(
+        dim.dim_value if dim.dim_value > 0 else dim.dim_param or f"{value.name}.{axis}"
+        for axis, dim in enumerate(tensor.shape.dim)
+    )
+    recorded = known.get(value.name)
+    if recorded and (recorded.shape, recorded.dtype) == (shape, dtype):
+        return recorded
+    return Port(
+        value.name,
+        dtype,
+        shape,
+        tuple(size if isinstance(size, int) else 224 if axis > 1 else 1 for axis, size in enumerate(shape)),
+    )
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    """Every tensor, however deep in attributes, functions and inner graphs."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for inner in [value] if isinstance(value, Message) else value:
+                    yield from _tensors(inner)
+
+
+def _data_file(tensor: onnx.TensorProto, path: Path) -> Path:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, folder = entries.get("location", ""), path.absolute().parent
+    data = folder / location
+    if "\0" in location or Path(location).name != location or data.resolve().parent != folder.resolve():
+        raise BridgeError(
+            f"{path}: its external data {quoted(location)} is outside its own folder, so it is not opened"
+        )
+    end = sum(int(entries[key]) for key in ("offset", "length") if entries.get(key, "").isdecimal())
+    if not data.is_file() or data.stat().st_size < end:
+        raise BridgeError(f"{path}: its weights file {quoted(location)} is missing or truncated; keep the two together")
+    return data

@@ -1,0 +1,29 @@
+"""The arguments of `package`, and its result as text."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+import caffe_bridge
+from caffe_bridge.cli.printing import say
+
+if TYPE_CHECKING:
+    from caffe_bridge import Package
+
+
+def package(
+    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file or an engine.", readable=False)],
+    output: Annotated[Path, Option("--output", "-o", metavar="REPOSITORY")],
+    backend: Annotated[
+        str, Option(metavar="auto|python", help="Triton's own backend for the model, or Python.")
+    ] = "auto",
+) -> None:
+    """Add a model, or a new version of it, to a Triton repository."""
+    words: dict[str, Any] = {"backend": backend}
+    _print_package(caffe_bridge.package(model, output=output, **words))
+
+
+def _print_package(result: "Package") -> None:
+    batching = f"dynamic batching up to {result.max_batch_size}" if result.max_batch_size else "no batching"
+    say(f"Wrote version {result.version} of {result.name} in {result.folder}: {result.backend} backend, {batching}")

@@ -1,0 +1,1 @@
+"""What a model is fed: arrays, pictures and folders of samples."""

@@ -1,0 +1,314 @@
+"""Arithmetic on one blob, or between blobs that line up. No Caffe layer broadcasts as NumPy does."""
+
+import enum
+import functools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from caffe_bridge.caffe.blocks import Filler
+from caffe_bridge.caffe.fields import Fields
+from caffe_bridge.core.shapes import Shape, axis_index, fixed, require_equal, require_rank, show
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.layers.base import MANY, Bounded, Elementwise, Layer, Role, WeightSpec
+from caffe_bridge.layers.graph import Graph, Value
+from caffe_bridge.layers.registry import register
+from caffe_bridge.support.errors import require
+
+
+class PowerParameter(Fields):
+    power: float = 1
+    scale: float = 1
+    shift: float = 0
+
+
+@register
+class Power(Elementwise):
+    """(shift + scale * x) ^ power; a constant, even for NaN, where scale * power is 0."""
+
+    type_name = "Power"
+    power_param: PowerParameter
+
+    def apply(self, x: Array) -> Array:
+        p = self.power_param
+        if p.scale * p.power == 0:
+            return np.full_like(x, np.float32(p.shift) ** np.float32(p.power))
+        return np.asarray((x * p.scale + p.shift) ** np.float32(p.power))
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        p, x = self.power_param, bottoms[0]
+        base = g.full(g.sizes(x), p.shift) if p.scale * p.power == 0 else x * p.scale + p.shift
+        return [base if p.power == 1 else g.op("Pow", base, p.power)]
+
+    def roles(self, *bottoms: Shape) -> dict[int, Role]:
+        return {0: Role("positive")} if self.power_param.power % 1 or self.power_param.power < 0 else {}
+
+    def needs_fp32(self) -> bool:
+        return self.power_param.power != 1
+
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        return any(wide_bottoms) or not 0 <= self.power_param.power <= 1
+
+
+class BaseParameter(Fields):
+    base: float = -1
+    scale: float = 1
+    shift: float = 0
+
+    def log_of_base(self) -> float:
+        require(self.base == -1 or self.base > 0, f"base must be above 0, or -1 for e, not {self.base:g}")
+        return 1 if self.base == -1 else math.log(self.base)
+
+
+@register
+class Exp(Elementwise):
+    """base ^ (shift + scale * x)."""
+
+    type_name = "Exp"
+    exp_param: BaseParameter
+
+    def check(self) -> None:
+        self.exp_param.log_of_base()
+
+    def apply(self, x: Array) -> Array:
+        p = self.exp_param
+        return np.asarray(np.power(math.e if p.base == -1 else p.base, p.shift + p.scale * x.astype(np.float64)))
+
+    def emit(self, g: Graph, x: Value) -> Value:
+        p = self.exp_param
+        return g.op("Exp", x * (p.scale * p.log_of_base()) + p.shift * p.log_of_base())
+
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        return True
+
+
+@register
+class Log(Elementwise, Bounded):
+    """log_base(shift + scale * x)."""
+
+    type_name = "Log"
+    log_param: BaseParameter
+
+    def check(self) -> None:
+        require(self.log_param.log_of_base(), "base must not be 1")
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.log(x * self.log_param.scale + self.log_param.shift) / self.log_param.log_of_base())
+
+    def emit(self, g: Graph, x: Value) -> Value:
+        return g.op("Log", x * self.log_param.scale + self.log_param.shift) * (1 / self.log_param.log_of_base())
+
+    def roles(self, *bottoms: Shape) -> dict[int, Role]:
+        return {0: Role("positive")}
+
+    def needs_fp32(self) -> bool:
+        return True
+
+
+class EltwiseOp(enum.Enum):
+    PROD = 0
+    SUM = 1
+    MAX = 2
+
+
+class EltwiseParameter(Fields):
+    operation: EltwiseOp = EltwiseOp.SUM
+    coeff: tuple[float, ...] = ()
+    stable_prod_grad: bool = True
+
+
+@register
+class Eltwise(Layer):
+    """`coeff` weights a SUM, is an error for PROD, and is ignored by MAX."""
+
+    type_name = "Eltwise"
+    bottom_count = (2, MANY)
+    eltwise_param: EltwiseParameter
+
+    @property
+    def coefficients(self) -> Sequence[float]:
+        return self.eltwise_param.coeff or [1] * len(self.site.bottoms)
+
+    @property
+    def is_sum(self) -> bool:
+        return self.eltwise_param.operation is EltwiseOp.SUM
+
+    @property
+    def is_product(self) -> bool:
+        return self.eltwise_param.operation is EltwiseOp.PROD
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        require(len(self.coefficients) == len(bottoms), f"it takes one coeff for each of its {len(bottoms)} bottoms")
+        require(not (self.eltwise_param.coeff and self.is_product), "PROD takes no coeff; remove it")
+        for other in bottoms[1:]:
+            require_equal(bottoms[0], other, "the bottoms' shapes")
+        return [bottoms[0]]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        if self.is_sum:
+            return [functools.reduce(np.add, (x if c == 1 else c * x for c, x in zip(self.coefficients, bottoms)))]
+        return [functools.reduce(np.multiply if self.is_product else np.maximum, bottoms)]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        if not self.is_sum:
+            return [functools.reduce(lambda a, b: g.op("Mul" if self.is_product else "Max", a, b), bottoms)]
+        total = bottoms[0] * self.coefficients[0]
+        for coefficient, x in zip(self.coefficients[1:], bottoms[1:]):
+            total = total - x if coefficient == -1 else total + x * coefficient
+        return [total]
+
+    def mixed_axes(self, bottom: Shape) -> Iterable[int]:
+        return ()
+
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        if not self.is_product:
+            return any(wide_bottoms)
+        # A blob times itself starts a norm; a plain blob times a wide one ends it.
+        return all(wide_bottoms) or len(set(self.site.bottoms)) < len(wide_bottoms)
+
+
+class BiasParameter(Fields):
+    axis: int = 1
+    num_axes: int = 1
+    filler: Filler | None = None
+
+
+class ScaleParameter(BiasParameter):
+    bias_term: bool = False
+    bias_filler: Filler
+
+
+class AlignedOperand(Layer):
+    """The operand is stored, or is a second bottom. It lines up with the first bottom from `axis` on."""
+
+    bottom_count = (1, 2)
+
+    @property
+    def block(self) -> BiasParameter:
+        raise NotImplementedError
+
+    def span(self, bottom: Shape, operand: Shape | None = None) -> range:
+        if operand == () or (operand is None and self.block.num_axes == 0):
+            return range(0)
+        start = axis_index(self.block.axis, bottom)
+        length = self.block.num_axes if operand is None else len(operand)
+        stop = len(bottom) if length == -1 else start + length
+        require(
+            start <= stop <= len(bottom),
+            f"an operand of {length} axes does not fit a bottom of shape {show(bottom)} from axis {start}",
+        )
+        return range(start, stop)
+
+    def operand_shape(self, *bottoms: Shape) -> tuple[int, ...]:
+        return tuple(fixed(bottoms[0][axis], f"axis {axis} of its bottom") for axis in self.span(*bottoms))
+
+    def trailing_axes(self, *bottoms: Shape) -> int:
+        span = self.span(*bottoms)
+        return len(bottoms[0]) - span.stop if span else 0
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        span = self.span(*bottoms)
+        if len(bottoms) == 2:
+            require_equal([bottoms[0][axis] for axis in span], bottoms[1], "the axes that line up")
+        return [bottoms[0]]
+
+    def array_operands(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        ones = (1,) * self.trailing_axes(*(bottom.shape for bottom in bottoms))
+        return [operand.reshape(operand.shape + ones) for operand in bottoms[1:] + weights]
+
+    def graph_operands(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        ones = [1] * self.trailing_axes(*(bottom.known_shape for bottom in bottoms))
+        given = [g.reshape(bottom, [0] * bottom.rank + ones) for bottom in bottoms[1:]]
+        return given + [g.constant(stored.reshape(*stored.shape, *ones)) for stored in weights]
+
+    def per_channel(self, bottom: Shape, weights: list[Weights]) -> list[Array] | None:
+        """The stored operands, one value a channel, where that is all that they hold."""
+        if len(self.site.bottoms) == 2 or len(bottom) < 2 or not isinstance(bottom[1], int):
+            return None
+        if self.span(bottom) not in (range(0), range(1, 2)):
+            return None
+        return [np.broadcast_to(stored.array().astype(np.float64), bottom[1]) for stored in weights]
+
+    def mixed_axes(self, bottom: Shape) -> Iterable[int]:
+        return ()
+
+
+@register
+class Scale(AlignedOperand):
+    type_name = "Scale"
+    scale_param: ScaleParameter
+
+    @property
+    def block(self) -> BiasParameter:
+        return self.scale_param
+
+    def weights(self, *bottoms: Shape) -> list[WeightSpec]:
+        p, specs = self.scale_param, []
+        if len(bottoms) == 1:
+            specs.append(WeightSpec(self.operand_shape(*bottoms), p.filler or Filler(value=1), typical=1))
+        if p.bias_term:
+            specs.append(WeightSpec(self.operand_shape(*bottoms), p.bias_filler))
+        return specs
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        scale, *bias = self.array_operands(bottoms, weights)
+        return [bottoms[0] * scale + bias[0] if bias else bottoms[0] * scale]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        scale, *bias = self.graph_operands(g, bottoms, weights)
+        return [bottoms[0] * scale + (bias[0] if bias else 0)]
+
+    def channel_affine(self, bottom: Shape, weights: list[Weights]) -> tuple[Array, Array] | None:
+        operands = self.per_channel(bottom, weights)
+        return None if operands is None else (operands[0], operands[1] if operands[1:] else np.zeros_like(operands[0]))
+
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        return wide_bottoms[0] or len(set(self.site.bottoms)) < len(wide_bottoms)
+
+
+@register
+class Bias(AlignedOperand):
+    type_name = "Bias"
+    bias_param: BiasParameter
+
+    @property
+    def block(self) -> BiasParameter:
+        return self.bias_param
+
+    def weights(self, *bottoms: Shape) -> list[WeightSpec]:
+        return [] if bottoms[1:] else [WeightSpec(self.operand_shape(*bottoms), self.bias_param.filler or Filler())]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        return [bottoms[0] + self.array_operands(bottoms, weights)[0]]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        return [bottoms[0] + self.graph_operands(g, bottoms, weights)[0]]
+
+    def channel_affine(self, bottom: Shape, weights: list[Weights]) -> tuple[Array, Array] | None:
+        operands = self.per_channel(bottom, weights)
+        return None if operands is None else (np.ones_like(operands[0]), operands[0])
+
+
+@register
+class Axpy(Layer):
+    """a * x + y, with one `a` for each sample and channel."""
+
+    type_name = "Axpy"
+    fork = "hujie-frank/SENet"
+    bottom_count = (3, 3)
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        gate, x, y = bottoms
+        require_rank(x, 2)
+        require_equal(x, y, "the shapes of x and y")
+        require_equal(gate, (*x[:2], *[1] * (len(gate) - 2)), "the gate's shape and one value a channel")
+        return [x]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        gate, x, y = bottoms
+        return [gate.reshape(x.shape[:2] + (1,) * (x.ndim - 2)) * x + y]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        gate, x, y = bottoms
+        return [g.reshape(gate, [0, 0] + [1] * (x.rank - 2)) * x + y]

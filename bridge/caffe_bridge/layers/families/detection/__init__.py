@@ -1,0 +1,1 @@
+"""The layers that make, select and pool boxes."""

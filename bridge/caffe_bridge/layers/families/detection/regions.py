@@ -1,0 +1,186 @@
+"""Pooling over regions of interest. A region whose image index is negative is padding, and pools to zeros."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.core.shapes import Dim, Shape, count, example, examples, fixed, require_rank, show
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.layers.base import Layer, Role
+from caffe_bridge.layers.graph import Graph, Value
+from caffe_bridge.layers.registry import register
+from caffe_bridge.support.errors import require
+
+
+def _round_half_away(values: Array) -> Array:
+    return np.asarray(np.copysign(np.floor(np.abs(values.astype(np.float64)) + 0.5), values), np.float32)
+
+
+def _bins(edges: Array, first: Array | int, limit: int) -> tuple[Array, Array]:
+    """From the fractional edges [R, n + 1], each bin's first cell and the one after its last."""
+    starts, stops = np.floor(edges[:, :-1]) + first, np.ceil(edges[:, 1:]) + first
+    return np.clip(starts, 0, limit).astype(np.int64), np.clip(stops, 0, limit).astype(np.int64)
+
+
+def _real_regions(rois: Array, images: int) -> Array:
+    return np.flatnonzero((rois[:, 0] >= 0) & (rois[:, 0] < images))
+
+
+def roi_pool(x: Array, rois: Array, pooled_shape: Sequence[int], spatial_scale: float) -> Array:
+    corners = _round_half_away(rois[:, 1:] * np.float32(spatial_scale))
+    spans = []
+    for bins, limit, low, high in zip(pooled_shape, x.shape[2:], corners.T[[1, 0]], corners.T[[3, 2]]):
+        step = np.maximum(high - low + 1, 1) / np.float32(bins)
+        spans.append(_bins(step[:, None] * np.arange(bins + 1, dtype=np.float32), low[:, None], limit))
+    (tops, bottoms), (lefts, rights) = spans
+    planes = np.ascontiguousarray(x.transpose(0, 2, 3, 1))
+    y = np.zeros((len(rois), *pooled_shape, x.shape[1]), np.float32)
+    for r in _real_regions(rois, len(x)):
+        for i in np.flatnonzero(tops[r] < bottoms[r]):
+            band = planes[int(rois[r, 0]), tops[r, i] : bottoms[r, i]].max(axis=0)
+            for j in np.flatnonzero(lefts[r] < rights[r]):
+                y[r, i, j] = band[lefts[r, j] : rights[r, j]].max(axis=0)
+    return y.transpose(0, 3, 1, 2)
+
+
+def ps_roi_pool(x: Array, rois: Array, group_size: int, output_dim: int, spatial_scale: float) -> Array:
+    corners = (_round_half_away(rois[:, 1:]) + np.array([0, 0, 1, 1], np.float32)) * np.float32(spatial_scale)
+    spans = []
+    for limit, low, high in zip(x.shape[2:], corners.T[[1, 0]], corners.T[[3, 2]]):
+        step = np.maximum(high - low, np.float32(0.1)) / np.float32(group_size)
+        spans.append(_bins(step[:, None] * np.arange(group_size + 1, dtype=np.float32) + low[:, None], 0, limit))
+    (tops, bottoms), (lefts, rights) = spans
+    maps = x.reshape(len(x), output_dim, group_size, group_size, *x.shape[2:])
+    y = np.zeros((len(rois), output_dim, group_size, group_size), np.float32)
+    for r in _real_regions(rois, len(x)):
+        for i, j in itertools.product(np.flatnonzero(tops[r] < bottoms[r]), np.flatnonzero(lefts[r] < rights[r])):
+            cells = maps[int(rois[r, 0]), :, i, j, tops[r, i] : bottoms[r, i], lefts[r, j] : rights[r, j]]
+            y[r, :, i, j] = cells.mean(axis=(1, 2), dtype=np.float64)
+    return y
+
+
+class RegionPooling(Layer):
+    """The second bottom has a row for each region: image, x1, y1, x2, y2."""
+
+    bottom_count = (2, 2)
+
+    @property
+    def spatial_scale(self) -> float:
+        raise NotImplementedError
+
+    def region_count(self, features: Shape, rois: Shape) -> Dim:
+        require_rank(features, 4, 4)
+        require(self.spatial_scale > 0, "spatial_scale must be above 0")
+        require(rois and example(count(rois[1:])) == 5, f"its regions must be rows of 5 values, not {show(rois)}")
+        fixed(count(rois[1:]), "the length of a region's row")
+        return rois[0]
+
+    def rows(self, x: Array, rois: Array) -> Array:
+        rows = rois.reshape(-1, 5)
+        require((rows[:, 0] < len(x)).all(), f"a region names an image past the batch of {len(x)}; check the input")
+        return rows
+
+    def roles(self, *bottoms: Shape) -> dict[int, Role]:
+        images, _, height, width = examples(bottoms[0])
+        return {1: Role("rois", (images, round(height / self.spatial_scale), round(width / self.spatial_scale)))}
+
+    def mixed_axes(self, bottom: Shape) -> Iterable[int]:
+        return range(len(bottom))
+
+    def makes_a_choice(self) -> bool:
+        return True
+
+    def needs_fp32(self) -> bool:
+        return True
+
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        return wide_bottoms[0]
+
+
+class ROIPoolingParameter(Fields):
+    pooled_h: UInt = 0
+    pooled_w: UInt = 0
+    spatial_scale: float = 1
+
+
+@register
+class ROIPooling(RegionPooling):
+    """The maximum in each bin of a region; 0 for an empty bin."""
+
+    type_name = "ROIPooling"
+    fork = "rbgirshick/caffe-fast-rcnn"
+    limits = "Its engine needs our plugin"
+    roi_pooling_param: ROIPoolingParameter
+
+    @property
+    def spatial_scale(self) -> float:
+        return float(self.roi_pooling_param.spatial_scale)
+
+    @property
+    def bins(self) -> tuple[int, int]:
+        return self.roi_pooling_param.pooled_h, self.roi_pooling_param.pooled_w
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        require(all(self.bins), "roi_pooling_param needs pooled_h and pooled_w above 0")
+        return [(self.region_count(*bottoms), bottoms[0][1], *self.bins)]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        return [roi_pool(bottoms[0], self.rows(*bottoms), self.bins, self.spatial_scale)]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        return [
+            g.custom(
+                "ROIPooling",
+                bottoms[0],
+                g.reshape(bottoms[1], [0, 5]),
+                pooled_shape=self.bins,
+                spatial_scale=self.spatial_scale,
+            )
+        ]
+
+
+class PSROIPoolingParameter(Fields):
+    spatial_scale: float = 0
+    output_dim: int = 0
+    group_size: int = 0
+
+
+@register
+class PSROIPooling(RegionPooling):
+    """The mean in each bin of a region, taken from that bin's own channels."""
+
+    type_name = "PSROIPooling"
+    fork = "daijifeng001/caffe-rfcn"
+    psroi_pooling_param: PSROIPoolingParameter
+
+    @property
+    def spatial_scale(self) -> float:
+        return float(self.psroi_pooling_param.spatial_scale)
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        p, regions = self.psroi_pooling_param, self.region_count(*bottoms)
+        channels = fixed(bottoms[0][1], "the number of channels")
+        require(
+            p.group_size > 0 and p.output_dim * p.group_size**2 == channels,
+            f"output_dim times group_size squared must be its {channels} channels",
+        )
+        return [(regions, p.output_dim, p.group_size, p.group_size)]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        p = self.psroi_pooling_param
+        return [ps_roi_pool(bottoms[0], self.rows(*bottoms), p.group_size, p.output_dim, p.spatial_scale)]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        p, rois = self.psroi_pooling_param, g.reshape(bottoms[1], [0, 5])
+        return [
+            g.custom(
+                "PSROIPooling",
+                bottoms[0],
+                rois,
+                group_size=p.group_size,
+                output_dim=p.output_dim,
+                spatial_scale=self.spatial_scale,
+            )
+        ]

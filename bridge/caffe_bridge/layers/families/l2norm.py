@@ -1,0 +1,285 @@
+"""L2 normalisation. Stock Caffe has none, so each fork wrote its own; one formula covers them all."""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caffe_bridge.caffe.blocks import Filler
+from caffe_bridge.caffe.fields import Fields
+from caffe_bridge.core.shapes import Shape, count, fixed, padded_to_rank_4, require_rank, show
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.layers.base import Bounded, Site, WeightSpec
+from caffe_bridge.layers.graph import Graph, Value
+from caffe_bridge.layers.registry import register
+from caffe_bridge.support.errors import BridgeError, quoted, require
+
+
+def _summed_axes(x: Array, axes: Sequence[int] | None) -> tuple[int, ...]:
+    if axes is not None and not all(-x.ndim <= axis < x.ndim for axis in axes):
+        raise BridgeError(f"axes {list(axes)} are out of range for an array of shape {show(x.shape)}")
+    return tuple(range(1, x.ndim) if axes is None else axes)
+
+
+def l2norm(
+    x: Array, axes: Sequence[int] | None = None, epsilon: float = 0.0, floor: float = 0.0, offset: float = 0.0
+) -> Array:
+    """x / (sqrt(max(S + epsilon, floor)) + offset), S being the sum of squares over `axes` (all after the first)."""
+    squares = np.square(x, dtype=np.float64).sum(axis=_summed_axes(x, axes), keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(x / (np.sqrt(np.maximum(squares + epsilon, floor)) + offset), np.result_type(x, np.float16))
+
+
+def l2norm_backward(
+    x: Array,
+    dy: Array,
+    axes: Sequence[int] | None = None,
+    epsilon: float = 0.0,
+    floor: float = 0.0,
+    offset: float = 0.0,
+) -> Array:
+    """The gradient at `x`, given the gradient `dy` at the result."""
+    if dy.shape != x.shape:
+        raise BridgeError(f"dy must have the shape of x, {show(x.shape)}, not {show(dy.shape)}")
+    summed = _summed_axes(x, axes)
+    squares = np.square(x, dtype=np.float64).sum(axis=summed, keepdims=True) + epsilon
+    along_x = np.multiply(x, dy, dtype=np.float64).sum(axis=summed, keepdims=True)
+    root = np.sqrt(np.maximum(squares, floor))
+    divisor = root + offset
+    is_flat = (squares < floor) | ((root == 0) & (offset > 0))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pull = np.where(is_flat, 0, along_x / root / divisor / divisor)
+        return np.asarray(dy / divisor - x * pull, np.result_type(x, np.float16))
+
+
+class Formula(NamedTuple):
+    over_channels: bool
+    epsilon: float = 0.0
+    floor: float = 0.0
+    offset: float = 0.0
+
+    def axes(self, rank: int) -> list[int]:
+        return list(range(1, min(rank, 2) if self.over_channels else rank))
+
+
+class L2Layer(Bounded):
+    def formula(self) -> Formula:
+        raise NotImplementedError
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        require_rank(bottoms[0], 1)
+        return [bottoms[0]]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        formula = self.formula()
+        return [l2norm(bottoms[0], formula.axes(bottoms[0].ndim), *formula[1:])]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        formula, x = self.formula(), bottoms[0]
+        constants: dict[str, Any] = {
+            "epsilon": float(formula.epsilon),
+            "floor": formula.floor,
+            "offset": formula.offset,
+        }
+        if x.rank == 1:
+            return [g.reshape(g.custom("L2Norm", g.reshape(x, [-1, 1]), axes=[1], **constants), [-1])]
+        return [g.custom("L2Norm", x, axes=formula.axes(x.rank), **constants)]
+
+
+class NormalizationParameter(Fields):
+    class Norm(enum.Enum):
+        L1 = 1
+        L2 = 2
+
+    norm: Norm = Norm.L2
+
+
+@register
+class Normalization(L2Layer):
+    """x / sqrt(S) over the sample. There is no epsilon, so a sample of zeros gives NaN."""
+
+    type_name = "Normalization"
+    fork = "freesouls/caffe"
+    normalization_param: NormalizationParameter
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=False)
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        if self.normalization_param.norm is NormalizationParameter.Norm.L1:
+            self.warn("its fork never reads `norm: L1`, so this is an L2 norm here too")
+        return super().shapes(*bottoms)
+
+
+class NormParameter(Fields):
+    across_spatial: bool = True
+    scale_filler: Filler | None = None
+    channel_shared: bool = True
+    eps: float = 1e-10
+
+
+@register
+class SsdNormalize(L2Layer):
+    """scale * x / sqrt(S + eps), with a learned scale."""
+
+    type_name = "Normalize"
+    fork = "weiliu89/caffe"
+    recognised_by = "a norm_param or a stored blob"
+    norm_param: NormParameter
+
+    @classmethod
+    def claims(cls, site: Site) -> bool:
+        return site.has("norm_param") or bool(site.stored_blobs)
+
+    def formula(self) -> Formula:
+        return Formula(not self.norm_param.across_spatial, self.norm_param.eps)
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        require_rank(bottoms[0], 2)
+        return [bottoms[0]]
+
+    def weights(self, *bottoms: Shape) -> list[WeightSpec]:
+        shape = () if self.norm_param.channel_shared else (fixed(bottoms[0][1], "the number of channels"),)
+        return [WeightSpec(shape, self.norm_param.scale_filler or Filler(value=1), typical=20)]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        return [super().forward(bottoms, [])[0] * weights[0].reshape(-1, *[1] * (bottoms[0].ndim - 2))]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        return [super().lower(g, bottoms, [])[0] * weights[0].reshape(weights[0].size, *[1] * (bottoms[0].rank - 2))]
+
+
+class NormalizeParameter(Fields):
+    normalize_type: str = "L2"
+    fix_gradient: bool = False
+    bp_norm: bool = False
+
+
+@register
+class NormFaceNormalize(L2Layer):
+    """x / sqrt(S + 1e-6) over the channels, or x / (sum of abs + 1e-6). A second top holds the divisor."""
+
+    type_name = "Normalize"
+    fork = "happynear/caffe-windows"
+    recognised_by = "a normalize_param or a second top"
+    top_count = (1, 2)
+    normalize_param: NormalizeParameter
+
+    @classmethod
+    def claims(cls, site: Site) -> bool:
+        return site.has("normalize_param") or site.tops == 2
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=True, epsilon=1e-6)
+
+    @property
+    def is_l1(self) -> bool:
+        return self.normalize_param.normalize_type == "L1"
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        kind = self.normalize_param.normalize_type
+        require(kind in ("L1", "L2"), f'normalize_type is "L1" or "L2", not {quoted(kind)}')
+        shape = padded_to_rank_4(bottoms[0])
+        return [shape, (shape[0], 1, *shape[2:])][: self.site.tops]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        x = bottoms[0].reshape(bottoms[0].shape + (1,) * (4 - bottoms[0].ndim))
+        total = (np.abs(x) if self.is_l1 else x * x).sum(axis=1, keepdims=True, dtype=np.float64) + 1e-6
+        divisor = total if self.is_l1 else np.sqrt(total)
+        return [x / divisor, divisor][: self.site.tops]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        x = g.reshape(bottoms[0], [0] * bottoms[0].rank + [1] * (4 - bottoms[0].rank))
+        if self.is_l1:
+            divisor = g.op("ReduceL1", x, axes=[1]) + 1e-6
+            return [x / divisor, divisor][: self.site.tops]
+        tops = [g.custom("L2Norm", x, axes=[1], epsilon=1e-6, floor=0.0, offset=0.0)]
+        if self.site.tops == 2:
+            tops.append(g.op("Sqrt", g.op("ReduceSumSquare", x, axes=[1]) + 1e-6))
+        return tops
+
+    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
+        return top == 1
+
+
+class UndecidedL2(L2Layer):
+    """x / sqrt(S + 1e-12). Forks differ on what S sums over, and the files do not say."""
+
+    fork = "several"
+    limits = "Needs `--l2-over`, unless each sample has one position"
+
+    def formula(self) -> Formula:
+        return Formula(self.site.options.l2_over == "channels", epsilon=1e-12)
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        choice = self.site.options.l2_over
+        require(
+            choice or count(bottoms[0][2:]) == 1,
+            "forks differ on whether this sums over the whole sample or over the channels at each position, and the "
+            "files do not say; give --l2-over sample or --l2-over channels",
+        )
+        over = "the channels" if choice == "channels" else "the sample"
+        self.warn(f"forks differ on this layer's epsilon; using x / sqrt(S + 1e-12), with S summed over {over}")
+        return super().shapes(*bottoms)
+
+
+@register
+class BareNormalize(UndecidedL2):
+    type_name = "Normalize"
+    recognised_by = "no block and no stored blob"
+
+
+@register
+class L2Normalization(UndecidedL2):
+    type_name = "L2Normalization"
+
+
+@register
+class L2Norm(L2Layer):
+    """x / sqrt(max(S, 1e-12)) over the sample."""
+
+    type_name = "L2Norm"
+    fork = "zlmzju/caffe"
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=False, floor=1e-12)
+
+
+@register
+class L2Normalize(L2Layer):
+    """x / sqrt(S + 1e-7) over the sample."""
+
+    type_name = "L2Normalize"
+    fork = "gy20073/compact_bilinear_pooling"
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=False, epsilon=1e-7)
+
+
+@register
+class Norm(L2Layer):
+    """x / (sqrt(S) + 1e-6) over the channels."""
+
+    type_name = "Norm"
+    fork = "xiaolonw/caffe-video_triplet"
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=True, offset=1e-6)
+
+
+class GRNParameter(Fields):
+    bias: float = 1e-7
+    dummy_backward: bool = False
+
+
+@register
+class GRN(L2Layer):
+    """x / sqrt(S + bias) over the channels."""
+
+    type_name = "GRN"
+    fork = "opencv/training_toolbox_caffe"
+    grn_param: GRNParameter
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=True, epsilon=self.grn_param.bias)

@@ -1,0 +1,139 @@
+"""Layers with no bottoms."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from caffe_bridge.caffe.blocks import BlobShape, Filler
+from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.core.shapes import Shape
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.layers.base import MANY, Layer, WeightSpec
+from caffe_bridge.layers.graph import Graph, Value
+from caffe_bridge.layers.registry import register
+from caffe_bridge.support.errors import require
+
+Item = TypeVar("Item")
+
+
+class Source(Layer):
+    bottom_count = (0, 0)
+    top_count = (1, MANY)
+
+
+class InputSource(Source):
+    """Its tops are inputs of the net. `shapes` is empty where the prototxt does not say them."""
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        return []
+
+
+def _for_each_top(values: Sequence[Item], tops: int, name: str) -> Sequence[Item]:
+    require(len(values) in (1, tops), f"give {name} once, or once for each of its {tops} tops")
+    return list(values) * (tops // len(values))
+
+
+class InputParameter(Fields):
+    shape: tuple[BlobShape, ...] = ()
+
+
+@register
+class Input(InputSource):
+    type_name = "Input"
+    input_param: InputParameter
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        given = self.input_param.shape
+        return [shape.dim for shape in _for_each_top(given, self.site.tops, "shape")] if given else []
+
+
+class MemoryDataParameter(Fields):
+    batch_size: UInt = 0
+    channels: UInt = 0
+    height: UInt = 0
+    width: UInt = 0
+
+
+@register
+class MemoryData(InputSource):
+    """An input and its labels, with their shape declared."""
+
+    type_name = "MemoryData"
+    top_count = (1, 2)
+    memory_data_param: MemoryDataParameter
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        p = self.memory_data_param
+        shapes: list[Shape] = [(p.batch_size, p.channels, p.height, p.width), (p.batch_size,)]
+        return shapes[: self.site.tops]
+
+
+class DummyDataParameter(Fields):
+    data_filler: tuple[Filler, ...] = ()
+    shape: tuple[BlobShape, ...] = ()
+    num: tuple[UInt, ...] = ()
+    channels: tuple[UInt, ...] = ()
+    height: tuple[UInt, ...] = ()
+    width: tuple[UInt, ...] = ()
+
+
+@register
+class DummyData(Source):
+    type_name = "DummyData"
+    limits = "Constant fillers only; name a random one's top in `--input-shape` to feed it"
+    dummy_data_param: DummyDataParameter
+
+    def constants(self) -> list[tuple[tuple[int, ...], float]]:
+        p, tops = self.dummy_data_param, self.site.tops
+        fillers = _for_each_top(p.data_filler or [Filler()], tops, "data_filler")
+        require(
+            all(filler.type == "constant" for filler in fillers),
+            "its filler is random; make it an input with --input-shape NAME:DIMS",
+        )
+        if p.shape:
+            require(
+                not (p.num or p.channels or p.height or p.width),
+                "give shape, or num, channels, height and width, not both",
+            )
+            shapes = [shape.dim for shape in _for_each_top(p.shape, tops, "shape")]
+        else:
+            shapes = list(
+                zip(*(_for_each_top(getattr(p, name), tops, name) for name in ("num", "channels", "height", "width")))
+            )
+        return [(shape, filler.value) for shape, filler in zip(shapes, fillers)]
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        return [shape for shape, _ in self.constants()]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        return [np.full(shape, value, np.float32) for shape, value in self.constants()]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        return [g.full(shape, value) for shape, value in self.constants()]
+
+
+class ParameterParameter(Fields):
+    shape: BlobShape
+    filler: Filler
+
+
+@register
+class Parameter(Source):
+    """Its stored blob."""
+
+    type_name = "Parameter"
+    top_count = (1, 1)
+    parameter_param: ParameterParameter
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        return [self.parameter_param.shape.dim]
+
+    def weights(self, *bottoms: Shape) -> list[WeightSpec]:
+        return [WeightSpec(self.parameter_param.shape.dim, self.parameter_param.filler, fan_in=1)]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        return weights
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        return [g.constant(weights[0])]

@@ -1,0 +1,1 @@
+"""Errors, files, limits and progress. Nothing here knows of nets."""

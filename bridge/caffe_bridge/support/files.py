@@ -1,0 +1,85 @@
+"""Reading inputs with clear errors, and writing outputs whole or not at all."""
+
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from caffe_bridge.support.errors import BridgeError, suggestion
+
+PathLike = str | os.PathLike[str]
+
+_MISTAKES = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull` in that clone",
+    b"<!doctype html": "is a saved web page, not the file itself; download it again from its raw link",
+    b"<html": "is a saved web page, not the file itself; download it again from its raw link",
+    b"<?xml": "is an XML page, such as a server's error, not the file itself; download it again",
+    b"\x1f\x8b": "is compressed with gzip; unpack it first",
+}
+
+
+def head(path: Path, limit: int | None = None) -> bytes:
+    """The first bytes of an input, after refusing the things that people give in place of one."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise BridgeError(f"{path}: is {'a folder' if path.is_dir() else 'not a plain file'}; give a file")
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except FileNotFoundError as error:
+        siblings = [sibling.name for sibling in path.parent.glob("*")]
+        raise BridgeError(f"{path}: no such file{suggestion(path.name, siblings, 'check the path')}") from error
+    except OSError as error:
+        raise BridgeError(f"{path}: cannot be read: {error.strerror}") from error
+    if not start:
+        raise BridgeError(f"{path}: is empty; if it was downloaded, download it again")
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    for signature, mistake in _MISTAKES.items():
+        if text.startswith(signature):
+            raise BridgeError(f"{path}: {mistake}")
+    if limit is not None and status.st_size > limit:
+        raise BridgeError(f"{path}: has {status.st_size:,} bytes, past the limit of {limit:,}; is it the right file?")
+    return start
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def check_output(output: Path, inputs: Iterable[PathLike | None]) -> None:
+    """Refuse, before any long work, an output that could not be written or that would destroy an input."""
+    if output.exists():
+        if not output.is_file():
+            raise BridgeError(f"{output}: is not a plain file; give the name of a file to write")
+        if any(source is not None and Path(source).exists() and output.samefile(source) for source in inputs):
+            raise BridgeError(f"{output}: is one of the inputs and would be overwritten; choose another output name")
+    elif not output.parent.is_dir():
+        raise BridgeError(f"{output}: the folder {output.parent} does not exist; create it first")
+
+
+def scratch_name(path: Path) -> Path:
+    """A hidden name in the same folder, from which a rename to the real name is atomic."""
+    return path.with_name(f".caffe-bridge-{os.urandom(6).hex()}.part")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes the real name only once the block has ended well."""
+    target = path.resolve()
+    scratch = scratch_name(target)
+    try:
+        with scratch.open("xb") as file:
+            yield file
+        scratch.replace(target)
+    except OSError as error:
+        raise BridgeError(f"{path}: cannot be written: {error.strerror}; nothing was changed") from error
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.unlink()

@@ -1,0 +1,1 @@
+"""Compiling and launching the kernels: NVRTC, the driver and pycuda. No TensorRT."""

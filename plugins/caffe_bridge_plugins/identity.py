@@ -1,0 +1,8 @@
+"""How ONNX files and engines name our plugins. The converter and both kinds of plugin take these from here."""
+
+NAMESPACE = "caffe_bridge"
+# TensorRT looks a plugin up by this, so changing it would orphan every saved engine.
+VERSION = "1"
+# Raise this when a field is added or changes its meaning, and keep reading the earlier formats.
+FORMAT_VERSION = 1
+FORMAT_FIELD = "format_version"

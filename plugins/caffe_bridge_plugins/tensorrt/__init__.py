@@ -1,0 +1,1 @@
+"""The Python plugins, and the TensorRT runtimes that they are registered with."""

@@ -1,0 +1,39 @@
+"""Making the plugins known to TensorRT."""
+
+import threading
+
+from caffe_bridge_plugins.errors import require
+from caffe_bridge_plugins.identity import NAMESPACE
+from caffe_bridge_plugins.operations import PLUGINS
+from caffe_bridge_plugins.tensorrt import runtimes
+
+# TensorRT's registry does not own its creators.
+_creators: dict[tuple[str, str], object] = {}
+_registering = threading.Lock()
+
+
+def register(runtime: str | None = None) -> None:
+    """Register every plugin, before parsing an ONNX file or loading an engine. Calling it again does nothing.
+
+    `runtime` is "tensorrt" or "rtx". By default it is whichever of them the process has already imported; failing
+    that, standard TensorRT if it is installed, else TensorRT-RTX.
+    """
+    chosen = [runtimes.load(name) for name in ([runtime] if runtime else runtimes.imported())] or [runtimes.load()]
+    with _registering:
+        for each in chosen:
+            _register(each)
+
+
+def _register(runtime: runtimes.Runtime) -> None:
+    # Imported here because it loads NumPy.
+    from caffe_bridge_plugins.tensorrt.adapter import creator_class
+
+    for kind in PLUGINS:
+        key = (runtime.name, kind.__name__)
+        if key not in _creators:
+            creator = creator_class(runtime.module)(kind)
+            require(
+                runtime.module.get_plugin_registry().register_creator(creator, NAMESPACE),
+                f"{runtime.title} already has another plugin named {NAMESPACE}::{kind.__name__}; register only one",
+            )
+            _creators[key] = creator

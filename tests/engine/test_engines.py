@@ -1,0 +1,167 @@
+"""Building engines with the real TensorRT-RTX. Nothing here runs one."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import caffe_bridge
+from caffe_bridge import BridgeError, EngineRecord, Options
+from caffe_bridge.support import limits
+from caffe_bridge_plugins.cuda import driver
+from tests.layers.rows import ROWS, unary
+from tests.nets import DIGITS, Case, conv, converted, inputs
+
+pytestmark = pytest.mark.rtx
+RTX = ("--runtime", "rtx")
+
+
+@pytest.fixture
+def digits(here):
+    caffe_bridge.convert(*DIGITS, output="net.onnx", options=Options(dynamic="batch"))
+
+
+def test_build_prints_and_records_its_runtime_plugins_and_profile(digits, cli, here):
+    plain = cli("build", "net.onnx", "-o", "net.engine", *RTX)
+    assert "Runtime: TensorRT-RTX 1.7.1.116" in plain.out and "Plugins: none" in plain.out
+    assert "Profile (default): left min 1x1x8x8, opt 1x1x8x8, max 16x1x8x8" in plain.out
+    shapes = [
+        word
+        for name in ("left", "right")
+        for word in ("--max-shape", f"{name}:64x1x8x8", "--min-shape", f"{name}:4x1x8x8")
+    ]
+    fused = cli(
+        "build", "net.onnx", "-o", "net.engine", *RTX, "--plugins", "all", "--workspace", "1G", "--tf32", *shapes
+    )
+    assert "Plugins: L2Norm, Reduction (3 layers)" in fused.out and "not in trtexec" in fused.out
+    record = json.loads((here / "net.engine.json").read_text())
+    assert (record["format"], record["runtime"], record["plugins"], record["tf32"]) == (
+        2,
+        "rtx",
+        ["L2Norm", "Reduction"],
+        True,
+    )
+    assert record["profile"]["left"] == {"min": [4, 1, 8, 8], "opt": [4, 1, 8, 8], "max": [64, 1, 8, 8]}
+
+
+def test_a_reductions_coeff_goes_into_its_plugin(here):
+    from caffe_bridge.artifacts import onnx_file
+    from caffe_bridge.engine import rewrite
+
+    converted(here, unary("Reduction", (2, 3, 4), "reduction_param { operation: ASUM axis: -2 coeff: 0.25 }"))
+    file = onnx_file.read(Path("net.onnx"))
+    assert rewrite.rewrite(file, "all") == {"Reduction": 1}
+    [node] = file.model.graph.node
+    fields = {each.name: each.i or each.f for each in node.attribute}
+    assert (node.output, fields["operation"], fields["axis"], fields["coeff"]) == (["y"], 2, 1, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--max-shape", "lft:2x1x8x8"], 'did you mean "left"'),
+        (["--max-shape", "left:2x1x9x9"], "only the letters can change"),
+        (["--min-shape", "left:9x1x8x8", "--max-shape", "left:2x1x8x8"], "min <= opt <= max"),
+        (["--plugins", "al"], 'did you mean "all"'),
+        (["--workspace", "lots"], "takes a size"),
+        (["--timing-cache", "net.onnx"], "one of the inputs"),
+    ],
+)
+def test_bad_options_leave_an_earlier_engine(arguments, cause, digits, cli, here):
+    (here / "net.engine").write_bytes(b"earlier")
+    result = cli("build", "net.onnx", "-o", "net.engine", *RTX, *arguments)
+    assert result.status == 2 and cause in result.err
+    assert (here / "net.engine").read_bytes() == b"earlier" and not (here / "net.engine.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "plugins", "cause"),
+    [
+        (Case("bvlc/filter_selector").files[0].read_text(), "needed", r'layer "filter_out" \(Filter\)'),
+        (
+            Case("forks/roipooling_scaled").files[0].read_text(),
+            "none",
+            r'layer "\w+" \(ROIPooling\).*only with our plugin',
+        ),
+        (ROWS["convolution_4d"], "needed", r'layer "y" \(Convolution\)'),
+        (unary("ArgMax", (1, 5000), "argmax_param { top_k: 4000 }"), "needed", r'layer "y" \(ArgMax\).*3840'),
+    ],
+    ids=["filter", "roi", "convolution", "argmax"],
+)
+def test_what_tensorrt_cannot_build_names_the_caffe_layer(text, plugins, cause, here):
+    converted(here, text)
+    with pytest.raises(BridgeError, match=cause):
+        caffe_bridge.build("net.onnx", output="net.engine", plugins=plugins, runtime="rtx")
+
+
+def test_a_timing_cache_is_written_and_read_again(digits, cli, here):
+    for _ in range(2):
+        assert cli("build", "net.onnx", "-o", "net.engine", *RTX, "--timing-cache", "times").status == 0
+    assert (here / "times").stat().st_size
+
+
+def test_external_data_builds_from_another_folder(here, monkeypatch):
+    monkeypatch.setattr(limits, "ONNX_BYTES", 20_000)
+    (here / "models").mkdir()
+    assert len(caffe_bridge.convert(*DIGITS, output="models/net.onnx").files) == 2
+    assert caffe_bridge.build("models/net.onnx", output="net.engine", runtime="rtx").inputs[0].name == "left"
+
+
+@pytest.mark.skipif(driver.gpu_problem() is None, reason="this machine has a GPU")
+def test_with_no_gpu_running_an_engine_is_one_sentence(digits, cli, here):
+    caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx")
+    for command in (
+        ["run", "net.engine", "--time"],
+        ["verify", "net.onnx", "--engine", "net.engine"],
+        ["verify", *DIGITS, "--engine", "net.engine"],
+    ):
+        result = cli(*command)
+        assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+        assert "an engine runs only on an NVIDIA GPU" in result.err
+    assert "needs a GPU" in cli("build", "net.onnx", "-o", "other.engine", *RTX, "--device", "0").err
+
+
+def test_the_record_explains_an_engine_that_will_not_run(here):
+    converted(here, inputs(x=(1, 3, 8, 8)) + conv("x", "y"), dynamic="all")
+    built, path = caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx"), Path("net.engine")
+    record = EngineRecord.of(path)
+    assert record == built
+    record.check_profile({"x": (16, 3, 9, 16)}, path)
+    with pytest.raises(BridgeError, match="from 1x3x8x8 to 16x3x16x16, and this input is 1x3x7x8"):
+        record.check_profile({"x": (1, 3, 7, 8)}, path)
+    assert "built with TensorRT-RTX 1.7.1.116, and this is TensorRT-RTX 2.0" in record.why_it_may_not_load(
+        "TensorRT-RTX 2.0", "any"
+    )
+    assert "this GPU is Tesla T4 (sm_75)" in record.why_it_may_not_load(record.built_with, "Tesla T4 (sm_75)")
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(BridgeError, match="truncated"):
+        EngineRecord.of(path)
+    Path("net.engine.json").unlink()
+    with pytest.raises(BridgeError, match="is not beside it"):
+        EngineRecord.of(path)
+
+
+USERS_SCRIPT = """
+import sys
+import tensorrt_rtx as trt
+
+if sys.argv[1] == "register":
+    import caffe_bridge_plugins
+    caffe_bridge_plugins.register()
+logger = trt.Logger()
+builder = trt.Builder(logger)
+network = builder.create_network(0)
+parser = trt.OnnxParser(network, logger)
+assert parser.parse_from_file("net.onnx")
+print(sum(network.get_layer(i).type == trt.LayerType.PLUGIN_V3 for i in range(network.num_layers)))
+assert builder.build_serialized_network(network, builder.create_builder_config()) is not None
+"""
+
+
+@pytest.mark.parametrize(("mode", "layers"), [("register", 2), ("portable", 0)])
+def test_a_users_own_script_gets_the_plugin_only_by_registering(mode, layers, here):
+    caffe_bridge.convert(*DIGITS, output="net.onnx")
+    result = subprocess.run([sys.executable, "-c", USERS_SCRIPT, mode], capture_output=True, text=True)
+    assert result.returncode == 0 and str(layers) in result.stdout.split(), result.stderr

@@ -1,0 +1,61 @@
+"""Each row of the layer table on every back end."""
+
+import pytest
+
+import caffe_bridge
+from caffe_bridge import BridgeError, Options
+from tests.layers import table as layer_table
+from tests.layers.rows import ROWS
+from tests.nets import converted, write
+
+each_row = pytest.mark.parametrize("name", ROWS)
+
+# The rows whose layer rightly refuses to let those axes vary.
+FIXED = {
+    "batch": {"convolution_axis0", "lstm_unbroken", "lstm_unit", "proposal", "rnn_static_exposed"},
+    "spatial": {"ctc", "ctc_last_blank_no_merge", "lstm_ocr", "lstm_unbroken", "lstm_unit", "rnn_static_exposed"},
+}
+
+
+def verify(here, name, **options):
+    result = caffe_bridge.verify(*write(here, ROWS[name]), options=Options(random_weights=True, **options))
+    assert result.passed, result.first_difference
+    assert not any("no box" in note for note in result.notes)
+
+
+@each_row
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_fixed_shapes(name, precision, here):
+    converted(here, ROWS[name], precision=precision)
+    verify(here, name, precision=precision)
+
+
+@each_row
+@pytest.mark.parametrize("axes", FIXED)
+def test_varying_shapes(name, axes, here):
+    if name in FIXED[axes]:
+        with pytest.raises(BridgeError, match="cannot vary"):
+            verify(here, name, dynamic=axes)
+    else:
+        converted(here, ROWS[name], dynamic=axes)
+        verify(here, name, dynamic=axes)
+
+
+@pytest.mark.rtx
+@pytest.mark.parametrize("name", [name for name in ROWS if name != "convolution_4d"])
+def test_engine_builds_with_no_plugin(name, here):
+    converted(here, ROWS[name], dynamic=None if name in FIXED["batch"] else "batch")
+    assert caffe_bridge.build("net.onnx", output="net.engine", plugins="none", runtime="rtx").plugin_layers == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in ROWS if name != "convolution_4d"])
+def test_engine_matches_onnxruntime(name, here):
+    converted(here, ROWS[name])
+    caffe_bridge.build("net.onnx", output="net.engine", plugins="all")
+    result = caffe_bridge.verify("net.onnx", engine="net.engine")
+    assert result.passed, result.first_difference
+
+
+def test_every_layer_has_a_case_or_a_row_and_the_docs_say_which():
+    assert layer_table.PAGE.read_text() == layer_table.page(), "run `make layer-table`"

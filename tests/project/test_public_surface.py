@@ -1,0 +1,78 @@
+"""Programs are written against these names. They may be added to, and never changed."""
+
+import dataclasses
+import inspect
+
+import pytest
+import typer
+
+import caffe_bridge
+from caffe_bridge import layers
+from caffe_bridge.cli.app import app
+
+CALLS = {
+    "Model": "model weights * options device",
+    "build": "model * output plugins min_shapes opt_shapes max_shapes runtime tf32 workspace timing_cache device",
+    "convert": "net weights * output options",
+    "inspect": "net weights * options",
+    "l2norm": "x axes epsilon floor offset *",
+    "l2norm_backward": "x dy axes epsilon floor offset *",
+    "measure_latency": "model weights * inputs options device",
+    "package": "model * output backend",
+    "reduction": "x operation axis coeff *",
+    "reduction_backward": "x dy operation axis coeff *",
+    "run": "model weights * inputs output options device",
+    "verify": "net weights * onnx engine options inputs expected seed rtol atol min_cosine report device",
+}
+RECORDS = {
+    "Conversion": "files inputs outputs layers nodes",
+    "EngineRecord": "runtime runtime_version target source precision tf32 inputs outputs profile plugins "
+    "plugin_layers independent_samples sha256 preprocessing detections random_weights",
+    "Inspection": "name inputs outputs layers parameters obstacles warnings notes",
+    "Latency": "runner runs median_ms p99_ms",
+    "Options": "input_shapes from_blobs to_blobs stages level l2_over random_weights custom_layers dynamic mean scale "
+    "swap_rb layout input_type precision keep_fp32 detections standard_ops unpin_batch l2_normalize",
+    "Package": "name version folder backend max_batch_size",
+    "Verification": "comparisons tolerance precision seed notes keep_fp32",
+}
+NET_FLAGS = (
+    "--input-shape --from --to --stage --level --l2-over --random-weights --custom-layers --dynamic --mean --scale "
+    "--swap-rb --layout --input-type --precision --keep-fp32 --detections --standard-ops --unpin-batch --l2-normalize"
+)
+FLAGS = {
+    "inspect": f"--json {NET_FLAGS}",
+    "convert": f"--output -o {NET_FLAGS}",
+    "verify": "--onnx --engine --input --expected --seed --rtol --atol --min-cosine --report --json --device "
+    + NET_FLAGS,
+    "build": "--output -o --plugins --min-shape --opt-shape --max-shape --runtime --tf32 --workspace --timing-cache "
+    "--device",
+    "run": f"--input --output -o --time --json --device {NET_FLAGS}",
+    "package": "--output -o --backend",
+}
+
+
+def test_the_names():
+    assert set(caffe_bridge.__all__) == {"BridgeError", *CALLS, *RECORDS}
+    wanted = "Elementwise Fields Filler Graph Layer PythonLayer Refusal Shape UInt Value WeightSpec"
+    assert set(layers.__all__) == {*wanted.split(), "axis_index", "fixed", "register"}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_calls_arguments(name):
+    parameters = inspect.signature(getattr(caffe_bridge, name)).parameters.values()
+    positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    assert [*positional, "*", *keywords] == CALLS[name].split()
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_a_records_fields(name):
+    assert [each.name for each in dataclasses.fields(getattr(caffe_bridge, name))] == RECORDS[name].split()
+
+
+def test_the_flags():
+    found = {
+        name: {flag for each in command.params for flag in each.opts if flag.startswith("-")}
+        for name, command in typer.main.get_command(app).commands.items()
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
