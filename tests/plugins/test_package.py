@@ -110,5 +110,6 @@ def test_with_no_gpu_nothing_is_pretended():
 
 @without_gpu
 def test_looking_for_a_gpu_needs_no_cuda_bindings():
-    script = "import sys; sys.modules['cuda'] = None; from caffe_bridge_plugins.cuda import driver; print(driver.gpu_problem())"
+    script = "import sys; sys.modules['cuda'] = None\n"
+    script += "from caffe_bridge_plugins.cuda import driver; print(driver.gpu_problem())"
     assert python(script).stdout.strip() == driver.gpu_problem()
