@@ -5,16 +5,10 @@ import pytest
 import caffe_bridge
 from caffe_bridge import BridgeError, Options
 from tests.layers import table as layer_table
-from tests.layers.rows import ROWS
+from tests.layers.rows import CANNOT_VARY, ROWS
 from tests.nets import converted, write
 
 each_row = pytest.mark.parametrize("name", ROWS)
-
-# The rows whose layer rightly refuses to let those axes vary.
-FIXED = {
-    "batch": {"convolution_axis0", "lstm_unbroken", "lstm_unit", "proposal", "rnn_static_exposed"},
-    "spatial": {"ctc", "ctc_last_blank_no_merge", "lstm_ocr", "lstm_unbroken", "lstm_unit", "rnn_static_exposed"},
-}
 
 
 def verify(here, name, **options):
@@ -31,9 +25,9 @@ def test_fixed_shapes(name, precision, here):
 
 
 @each_row
-@pytest.mark.parametrize("axes", FIXED)
+@pytest.mark.parametrize("axes", CANNOT_VARY)
 def test_varying_shapes(name, axes, here):
-    if name in FIXED[axes]:
+    if name in CANNOT_VARY[axes]:
         with pytest.raises(BridgeError, match="cannot vary"):
             verify(here, name, dynamic=axes)
     else:
@@ -44,7 +38,7 @@ def test_varying_shapes(name, axes, here):
 @pytest.mark.rtx
 @pytest.mark.parametrize("name", [name for name in ROWS if name != "convolution_4d"])
 def test_engine_builds_with_no_plugin(name, here):
-    converted(here, ROWS[name], dynamic=None if name in FIXED["batch"] else "batch")
+    converted(here, ROWS[name], dynamic=None if name in CANNOT_VARY["batch"] else "batch")
     assert caffe_bridge.build("net.onnx", output="net.engine", plugins="none", runtime="rtx").plugin_layers == 0
 
 
