@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks.gpu import loop, pytorch
-from benchmarks.gpu.bench import Bench
 from benchmarks.gpu.cases import LOOP_TARGET, Array, Case
 from caffe_bridge_plugins.cuda import driver
+from caffe_bridge_plugins.cuda.bench import Bench
 from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Buffers, Launch
 
 

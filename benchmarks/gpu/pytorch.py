@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.gpu.bench import Bench
 from benchmarks.gpu.cases import BACKWARD_COEFF, Array, Case
+from caffe_bridge_plugins.cuda.bench import Bench
 
 
 @functools.cache

@@ -47,7 +47,7 @@ def test_staging_needs_the_shared_memory():
 
 
 sizes = st.integers(0, 22).flatmap(lambda power: st.integers(max(2**power - 9, 1), 2**power + 9))
-VARIANTS = set(geometry.variants())
+VARIANTS = {kernel for work in Pass for kernel in geometry.variants(work)}
 
 
 @settings(max_examples=500, deadline=None, derandomize=True)

@@ -46,7 +46,7 @@ def test_those_shapes_reach_every_variant():
         extents = [(work, Extent(*shape)) for shape in row_shapes(dtype) for work in Pass]
         extents += [(work, Extent(*shape)) for shape in column_shapes(dtype) for work in list(Pass)[:2]]
         reached |= {geometry.choose(work, dtype, extent, 16, H100_SHARED_LIMIT).kernel for work, extent in extents}
-    assert reached == set(geometry.variants())
+    assert reached == {kernel for work in Pass for kernel in geometry.variants(work)}
 
 
 @each_pass

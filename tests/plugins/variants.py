@@ -1,5 +1,5 @@
 """Every kernel that the package can launch."""
 
-from caffe_bridge_plugins.operations import geometry, regions, selection
+from caffe_bridge_plugins.operations import all_kernels
 
-ALL_KERNELS = [*geometry.variants(), regions.ROI_POOL, regions.PS_ROI_POOL, selection.SUPPRESS, selection.MERGE]
+ALL_KERNELS = all_kernels()

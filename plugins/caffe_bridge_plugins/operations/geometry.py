@@ -37,6 +37,12 @@ class Pass(enum.Enum):
     REDUCTION_BACKWARD = "ReductionBackward"
 
 
+class SumTactic(enum.IntEnum):
+    """Engines store these numbers."""
+
+    STANDARD = 1
+
+
 @dataclass(frozen=True)
 class Extent:
     """A tensor seen as [outer, width, inner], summed over `width`. With `inner` 1, it is rows."""
@@ -135,12 +141,12 @@ def _columns_kernel(work: Pass, dtype: str, vector_bytes: int, held: int) -> Ker
     return Kernel(name, "columns.cu", function, "Work", LARGEST_BLOCK)
 
 
-def variants() -> list[Kernel]:
-    """Every kernel that `choose` can give."""
+def variants(work: Pass) -> list[Kernel]:
+    """Every kernel that `choose` can give for a pass."""
     kernels = []
     for dtype in ITEM_SIZES:
-        kernels += [_streamed_rows_kernel(work, dtype, aligned) for work in Pass for aligned in (True, False)]
-        for work in (Pass.L2NORM, Pass.L2NORM_BACKWARD):
+        kernels += [_streamed_rows_kernel(work, dtype, aligned) for aligned in (True, False)]
+        if work in (Pass.L2NORM, Pass.L2NORM_BACKWARD):
             kernels += [_held_rows_kernel(work, dtype, held, aligned) for held in HELD for aligned in (True, False)]
             for size in _column_vector_sizes(dtype):
                 kernels += [_columns_kernel(work, dtype, size, held) for held in (_held_channels(size), 0)]

@@ -1,5 +1,6 @@
 """Pooling over regions of interest."""
 
+import enum
 import math
 import struct
 from collections.abc import Sequence
@@ -12,6 +13,17 @@ from caffe_bridge_plugins.operations.launch import Buffers, Kernel, Launch, Shap
 _BLOCK = 256
 ROI_POOL = Kernel("roi_pool", "regions.cu", "pool_largest", "Regions", _BLOCK)
 PS_ROI_POOL = Kernel("ps_roi_pool", "regions.cu", "pool_position_sensitive", "Regions", _BLOCK)
+
+
+class RegionTactic(enum.IntEnum):
+    """How many threads a block has. Engines store these numbers."""
+
+    STANDARD = 1
+    BLOCKS_OF_128 = 2
+    BLOCKS_OF_64 = 3
+
+
+_THREADS = {RegionTactic.STANDARD: _BLOCK, RegionTactic.BLOCKS_OF_128: 128, RegionTactic.BLOCKS_OF_64: 64}
 
 # struct Regions of regions.cu.
 _REGIONS = struct.Struct("<3Qq7if")
@@ -27,11 +39,14 @@ def _check_sizes(shapes: Sequence[Shape]) -> None:
     require(may_equal(shapes[1][1], 5), f"rois must be Rx5, not {show(shapes[1])}")
 
 
-def _launches(kernel: Kernel, x: Shape, pooled: Shape, spatial_scale: float, buffers: Buffers) -> list[Launch]:
+def _launches(
+    kernel: Kernel, x: Shape, pooled: Shape, spatial_scale: float, buffers: Buffers, tactic: int
+) -> list[Launch]:
     """A thread for each output value."""
     count = math.prod(pooled)
     arguments = _REGIONS.pack(*buffers.inputs, buffers.output, count, *x, *pooled[1:], spatial_scale)
-    return [Launch(kernel, ceil_div(count, _BLOCK), (_BLOCK, 1), 0, arguments)] if count else []
+    threads = _THREADS[RegionTactic(tactic)]
+    return [Launch(kernel, ceil_div(count, threads), (threads, 1), 0, arguments)] if count else []
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,11 @@ class ROIPooling(Operation):
     spatial_scale: float
 
     input_count = 2
+    all_tactics = RegionTactic
+
+    @classmethod
+    def variants(cls) -> list[Kernel]:
+        return [ROI_POOL]
 
     def __post_init__(self) -> None:
         is_valid = len(self.pooled_shape) == 2 and min(self.pooled_shape) > 0
@@ -55,8 +75,10 @@ class ROIPooling(Operation):
     def check_sizes(self, shapes: Sequence[Shape]) -> None:
         _check_sizes(shapes)
 
-    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
-        return _launches(ROI_POOL, shapes[0], self.output_shape(shapes, Numbers()), self.spatial_scale, buffers)
+    def _plan(
+        self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int, tactic: int
+    ) -> list[Launch]:
+        return _launches(ROI_POOL, shapes[0], self.output_shape(shapes, Numbers()), self.spatial_scale, buffers, tactic)
 
 
 @dataclass(frozen=True)
@@ -68,6 +90,11 @@ class PSROIPooling(Operation):
     spatial_scale: float
 
     input_count = 2
+    all_tactics = RegionTactic
+
+    @classmethod
+    def variants(cls) -> list[Kernel]:
+        return [PS_ROI_POOL]
 
     def __post_init__(self) -> None:
         require(self.group_size > 0, f"group_size must be positive, not {self.group_size}")
@@ -86,5 +113,9 @@ class PSROIPooling(Operation):
             f"x must have output_dim * group_size^2 = {channels} channels, but is {show(shapes[0])}",
         )
 
-    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
-        return _launches(PS_ROI_POOL, shapes[0], self.output_shape(shapes, Numbers()), self.spatial_scale, buffers)
+    def _plan(
+        self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int, tactic: int
+    ) -> list[Launch]:
+        return _launches(
+            PS_ROI_POOL, shapes[0], self.output_shape(shapes, Numbers()), self.spatial_scale, buffers, tactic
+        )

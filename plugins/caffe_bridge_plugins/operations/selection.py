@@ -1,5 +1,6 @@
 """Box selection: a threshold, greedy suppression within each class, and the best of all classes."""
 
+import enum
 import math
 import struct
 from collections.abc import Sequence
@@ -20,6 +21,12 @@ _KEY_BYTES, _OVERLAP_BYTES, _COUNT_BYTES = 8, 4, 4
 _SHARED_BYTES = 128
 
 
+class SelectionTactic(enum.IntEnum):
+    """Engines store these numbers."""
+
+    STANDARD = 1
+
+
 @dataclass(frozen=True)
 class SelectBoxes(Operation):
     """From boxes [N, 1 or C, P, 4] and scores [N, C, P], the indices c * P + p of the best, padded with -1."""
@@ -32,6 +39,11 @@ class SelectBoxes(Operation):
     keep_top_k: int
 
     input_count = 2
+    all_tactics = SelectionTactic
+
+    @classmethod
+    def variants(cls) -> list[Kernel]:
+        return [SUPPRESS, MERGE]
 
     def __post_init__(self) -> None:
         for name in ("score_threshold", "iou_threshold", "eta", "pixel_offset"):
@@ -64,7 +76,9 @@ class SelectBoxes(Operation):
         images, classes, priors = shapes[1]
         return images * classes * (priors * (_KEY_BYTES + _OVERLAP_BYTES) + _COUNT_BYTES)
 
-    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
+    def _plan(
+        self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int, tactic: int
+    ) -> list[Launch]:
         images, classes, priors = shapes[1]
         _, slots = self.output_shape(shapes, Numbers())
         if not images * slots:

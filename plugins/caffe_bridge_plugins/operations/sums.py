@@ -9,8 +9,8 @@ from typing import ClassVar
 
 from caffe_bridge_plugins.errors import require
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, require_float32, show
-from caffe_bridge_plugins.operations.geometry import WORKSPACE_BYTES, Extent, Pass, choose
-from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Buffers, Launch, Shape, alignment_of
+from caffe_bridge_plugins.operations.geometry import WORKSPACE_BYTES, Extent, Pass, SumTactic, choose, variants
+from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Buffers, Kernel, Launch, Shape, alignment_of
 
 OPERATIONS = {"SUM": 1, "ASUM": 2, "SUMSQ": 3, "MEAN": 4}
 
@@ -68,7 +68,12 @@ class L2Norm(Operation):
     offset: float
 
     dtypes = tuple(ITEM_SIZES)
+    all_tactics = SumTactic
     work: ClassVar[Pass] = Pass.L2NORM
+
+    @classmethod
+    def variants(cls) -> list[Kernel]:
+        return variants(cls.work)
 
     def __post_init__(self) -> None:
         is_run = all(later == earlier + 1 for earlier, later in zip(self.axes, self.axes[1:]))
@@ -84,7 +89,9 @@ class L2Norm(Operation):
     def workspace_bytes(self, shapes: Sequence[Shape]) -> int:
         return WORKSPACE_BYTES
 
-    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
+    def _plan(
+        self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int, tactic: int
+    ) -> list[Launch]:
         shape = shapes[0]
         if 0 in shape:
             return []
@@ -116,7 +123,12 @@ class Reduction(Operation):
     coeff: float
 
     dtypes = tuple(ITEM_SIZES)
+    all_tactics = SumTactic
     work: ClassVar[Pass] = Pass.REDUCTION
+
+    @classmethod
+    def variants(cls) -> list[Kernel]:
+        return variants(cls.work)
 
     def __post_init__(self) -> None:
         require(self.operation in OPERATIONS.values(), f"operation must be one of {OPERATIONS}, not {self.operation}")
@@ -130,7 +142,9 @@ class Reduction(Operation):
     def workspace_bytes(self, shapes: Sequence[Shape]) -> int:
         return WORKSPACE_BYTES
 
-    def launches(self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int) -> list[Launch]:
+    def _plan(
+        self, shapes: Sequence[Shape], dtype: str, buffers: Buffers, shared_limit: int, tactic: int
+    ) -> list[Launch]:
         if 0 in self.output_shape(shapes, Numbers()):
             return []
         extent = Extent(math.prod(shapes[0][: self.axis]), math.prod(shapes[0][self.axis :]))

@@ -1,0 +1,160 @@
+"""A stream on a GPU, with memory and a stopwatch. `caffe-bridge doctor` and the GPU benchmark both measure with it."""
+
+import contextlib
+import functools
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from caffe_bridge_plugins.cuda import driver, launcher
+from caffe_bridge_plugins.operations.base import DEFAULT_TACTIC, Numbers, Operation
+from caffe_bridge_plugins.operations.launch import Buffers, Launch, Shape
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """An operation whose inputs, output and workspace are on the GPU."""
+
+    operation: Operation
+    shapes: tuple[Shape, ...]
+    dtype: str
+    buffers: Buffers
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.operation.output_shape(self.shapes, Numbers())
+
+    @property
+    def output_dtype(self) -> str:
+        return self.operation.output_dtype(self.dtype)
+
+    @property
+    def output_bytes(self) -> int:
+        return math.prod(self.output_shape) * np.dtype(self.output_dtype).itemsize
+
+
+class Bench:
+    """A stream of its own in the current CUDA context. Any method raises PluginError if the driver fails.
+
+    Args:
+        resources: Whatever the bench allocates is freed when this closes.
+        repeats: How many runs are put between two events.
+        rounds: How many such timings are made, after one that warms up. Their median counts.
+    """
+
+    def __init__(self, resources: contextlib.ExitStack, repeats: int, rounds: int) -> None:
+        self._resources = resources
+        self._repeats = repeats
+        self._rounds = rounds
+        self.launcher = launcher.current()
+        self.stream = self._own("cuStreamCreate", "cuStreamDestroy", 0)
+        self._start = self._own("cuEventCreate", "cuEventDestroy", 0)
+        self._end = self._own("cuEventCreate", "cuEventDestroy", 0)
+
+    def _own(self, create: str, destroy: str, *arguments: object) -> int:
+        handle = driver.call(create, *arguments)
+        self._resources.callback(driver.call, destroy, handle)
+        return int(handle)
+
+    def _spoil(self, address: int, size: int) -> None:
+        """As floats these bytes are NaN, so a value that is left unwritten fails its check."""
+        driver.call("cuMemsetD8Async", address, 0xFF, size, self.stream)
+
+    def allocate(self, size: int) -> int:
+        """The address of `size` new bytes, which as floats are NaN."""
+        address = self._own("cuMemAlloc", "cuMemFree", max(size, 1))
+        self._spoil(address, size)
+        return address
+
+    def upload(self, array: Array) -> int:
+        """The address of a new copy of an array."""
+        contiguous = np.ascontiguousarray(array)
+        address = self._own("cuMemAlloc", "cuMemFree", max(array.nbytes, 1))
+        driver.call("cuMemcpyHtoD", address, contiguous.ctypes.data, array.nbytes)
+        return address
+
+    def download(self, address: int, shape: Shape, dtype: str) -> Array:
+        """The array at an address, once the stream's work is done."""
+        array = np.empty(shape, dtype)
+        driver.call("cuStreamSynchronize", self.stream)
+        driver.call("cuMemcpyDtoH", array.ctypes.data, address, array.nbytes)
+        return array
+
+    def place(self, operation: Operation, inputs: Sequence[Array]) -> Job:
+        """Upload an operation's inputs, and make room for its output and workspace."""
+        shapes = tuple(array.shape for array in inputs)
+        dtype = inputs[0].dtype.name
+        operation.check_sizes(shapes)
+        output_count = math.prod(operation.output_shape(shapes, Numbers()))
+        output = self.allocate(output_count * np.dtype(operation.output_dtype(dtype)).itemsize)
+        workspace = self.allocate(operation.workspace_bytes(shapes))
+        return Job(operation, shapes, dtype, Buffers(tuple(map(self.upload, inputs)), output, workspace))
+
+    def plan(self, job: Job, tactic: int = DEFAULT_TACTIC) -> list[Launch]:
+        """A job's launches, with their kernels compiled and loaded."""
+        launches = job.operation.launches(job.shapes, job.dtype, job.buffers, self.launcher.shared_limit, tactic)
+        self.launcher.load(launch.kernel for launch in launches)
+        return launches
+
+    def compute(self, job: Job, launches: Sequence[Launch]) -> Array:
+        """The job's output after these launches. Nothing that an earlier run left can pass for theirs."""
+        self._spoil(job.buffers.output, job.output_bytes)
+        self._spoil(job.buffers.workspace, job.operation.workspace_bytes(job.shapes))
+        self.launcher.run(launches, self.stream)
+        return self.download(job.buffers.output, job.output_shape, job.output_dtype)
+
+    def time_launches(self, launches: Sequence[Launch]) -> float:
+        """Seconds for one run of these launches, without Python's time."""
+        return self.time_as_graph(functools.partial(self.launcher.run, launches, self.stream))
+
+    def copy_speed(self, source: int, size: int) -> float:
+        """Bytes read and written per second by a copy of `size` bytes from the address `source`."""
+        copy = functools.partial(driver.call, "cuMemcpyDtoDAsync", self.allocate(size), source, size, self.stream)
+        # The driver may copy differently within a graph, so the faster way counts.
+        return 2 * size / min(self.time_eagerly(copy), self.time_as_graph(copy))
+
+    def time_eagerly(self, work: Callable[[], object]) -> float:
+        """Seconds for one call of `work`, which puts its work on this stream."""
+        return self._median_seconds(functools.partial(self._repeat, work))
+
+    def time_as_graph(self, work: Callable[[], object]) -> float:
+        """The same, replayed from a CUDA graph, so that Python's time is left out."""
+        with captured(self.stream, functools.partial(self._repeat, work)) as replay:
+            return self._median_seconds(replay)
+
+    def _repeat(self, work: Callable[[], object]) -> None:
+        for _ in range(self._repeats):
+            work()
+
+    def _median_seconds(self, batch: Callable[[], object]) -> float:
+        times = []
+        for _ in range(1 + self._rounds):
+            driver.call("cuEventRecord", self._start, self.stream)
+            batch()
+            driver.call("cuEventRecord", self._end, self.stream)
+            driver.call("cuEventSynchronize", self._end)
+            times.append(float(driver.call("cuEventElapsedTime", self._start, self._end)) / 1000 / self._repeats)
+        # The first round is the warm-up.
+        return statistics.median(times[1:])
+
+
+@contextlib.contextmanager
+def captured(stream: int, work: Callable[[], object]) -> Iterator[Callable[[], object]]:
+    """A function that replays on the stream what `work` would have put there."""
+    driver.call("cuStreamBeginCapture", stream, driver.bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+    try:
+        work()
+    finally:
+        graph = driver.call("cuStreamEndCapture", stream)
+    with contextlib.ExitStack() as resources:
+        resources.callback(driver.call, "cuGraphDestroy", graph)
+        runnable = driver.call("cuGraphInstantiate", graph, 0)
+        resources.callback(driver.call, "cuGraphExecDestroy", runnable)
+        yield lambda: driver.call("cuGraphLaunch", runnable, stream)
