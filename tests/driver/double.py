@@ -13,13 +13,19 @@ from tests.plugins.variants import ALL_KERNELS
 INVALID_VALUE, NO_DEVICE, NOT_SUPPORTED, ILLEGAL_ADDRESS = 1, 100, 801, 700
 
 
-def _build():
+def _functions_that_pycuda_names():
+    (extension,) = FOLDER.glob("pycuda/_driver*.so")
+    symbols = subprocess.run(["nm", "-D", "-u", extension], capture_output=True, text=True, check=True).stdout
+    return set(re.findall(r" (cu[A-Z]\w+)", symbols))
+
+
+def build_double(for_pycuda=False):
+    """The folder that holds the double, as libcuda.so.1."""
     emulator = build_emulator([*ALL_KERNELS, *loop.KERNELS], {loop.SOURCE.name: loop.SOURCE.read_text()})
     source = Path(__file__).with_name("libcuda.cpp").read_text()
     # pycuda imports only if every function that it names exists.
-    (extension,) = FOLDER.glob("pycuda/_driver*.so")
-    symbols = subprocess.run(["nm", "-D", "-u", extension], capture_output=True, text=True, check=True).stdout
-    missing = set(re.findall(r" (cu[A-Z]\w+)", symbols)) - set(re.findall(r"^int (cu\w+)\(", source, re.MULTILINE))
+    needed = _functions_that_pycuda_names() if for_pycuda else set()
+    missing = needed - set(re.findall(r"^int (cu\w+)\(", source, re.MULTILINE))
     files = {
         "libcuda.cpp": source,
         "runtime.h": (SOURCES / "runtime.h").read_text(),
@@ -33,8 +39,8 @@ def _build():
 class Double:
     """Once it is loaded, whatever in this process opens libcuda.so.1 gets it."""
 
-    def __init__(self):
-        self.folder = _build()
+    def __init__(self, for_pycuda=True):
+        self.folder = build_double(for_pycuda)
         self._library = ctypes.CDLL(str(self.folder / "libcuda.so.1"))
         self._library.double_take_calls.restype = ctypes.c_char_p
 
@@ -49,6 +55,14 @@ class Double:
 
     def fail(self, function, status):
         self._library.double_fail(function.encode(), status)
+
+    def set_capability(self, major, minor):
+        """Until `recover`."""
+        self._library.double_set_capability(major, minor)
+
+    def set_driver_version(self, version):
+        """Until `recover`. CUDA 12.2 is 12020."""
+        self._library.double_set_driver_version(version)
 
     def recover(self):
         self._library.double_recover()

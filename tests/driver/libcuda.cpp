@@ -1,4 +1,4 @@
-// A test double of the CUDA driver, over the CPU emulator, for real pycuda and real cuda-bindings to call.
+// A test double of the CUDA driver, over the CPU emulator, for pycuda, cuda-bindings and the native library to call.
 //
 // It has two GPUs, whose memory is the host's. It is strict where a real driver may be lucky: work waits on its
 // stream until something synchronises with it, and kernels and copies may touch only live allocations.
@@ -22,9 +22,11 @@ namespace {
 
 enum Status {
     OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101, INVALID_IMAGE = 200, INVALID_CONTEXT = 201,
-    INVALID_HANDLE = 400, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801, CAPTURE_UNSUPPORTED = 900,
+    NO_BINARY_FOR_GPU = 209, INVALID_HANDLE = 400, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
 };
 constexpr int GPUS = 2, DEFAULT_SHARED = 48 * 1024, MOST_SHARED = 227 * 1024;
+constexpr int USUAL_ARCHITECTURE = 90, USUAL_DRIVER_VERSION = 13000;
 
 using Address = uintptr_t;
 using Work = std::vector<std::function<void()>>;
@@ -48,6 +50,8 @@ std::string calls, taken_calls;
 unsigned long long last_context_id;
 int live_events, captures;
 bool has_faulted;
+int architecture = USUAL_ARCHITECTURE, driver_version = USUAL_DRIVER_VERSION;
+thread_local int calls_in_progress;
 
 Context* current() { return context_stack.empty() ? nullptr : context_stack.back(); }
 
@@ -123,6 +127,20 @@ size_t elf_size(const char* image) {
     return std::max(field(32, 8) + field(54, 2) * field(56, 2), field(40, 8) + field(58, 2) * field(60, 2));
 }
 
+// A cubin's ELF flags hold its architecture: in their first byte, or in their second from ABI version 8 on.
+bool suits_the_gpu(const char* image) {
+    constexpr int ABI_VERSION_AT = 8, FLAGS_AT = 48;
+    const int built_for = (unsigned char)image[image[ABI_VERSION_AT] < 8 ? FLAGS_AT : FLAGS_AT + 1];
+    return built_for / 10 == architecture / 10 && built_for <= architecture;
+}
+
+// Holds the lock for one call of the driver.
+struct Call {
+    std::lock_guard<std::recursive_mutex> guard{mutex};
+    Call() { ++calls_in_progress; }
+    ~Call() { --calls_in_progress; }
+};
+
 int enter(const char* function) {
     calls += std::string("\n") + function;
     return failures.count(function) ? failures[function] : OK;
@@ -131,7 +149,7 @@ int enter(const char* function) {
 }  // namespace
 
 #define ENTER \
-    std::lock_guard<std::recursive_mutex> guard(mutex); \
+    const Call call; \
     if (const int failure = enter(__func__)) return failure
 #define IN_CONTEXT ENTER; if (!current()) return INVALID_CONTEXT
 #define NOT_IN_CAPTURE IN_CONTEXT; if (captures) return CAPTURE_UNSUPPORTED
@@ -146,7 +164,16 @@ const char* double_take_calls() {
     return taken_calls.c_str();
 }
 void double_fail(const char* function, int status) { failures[function] = status; }
-void double_recover() { failures.clear(), has_faulted = false; }
+void double_set_capability(int major, int minor) { architecture = 10 * major + minor; }
+void double_set_driver_version(int version) { driver_version = version; }
+void double_recover() {
+    failures.clear();
+    has_faulted = false;
+    architecture = USUAL_ARCHITECTURE;
+    driver_version = USUAL_DRIVER_VERSION;
+}
+// Tells the driver's own use of the heap from its caller's.
+bool double_is_in_call() { return calls_in_progress > 0; }
 int double_live_objects() { return on_device.size() + pinned.size() + streams.size() + live_events; }
 int double_context_depth() { return context_stack.size(); }
 
@@ -161,6 +188,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int* f
 int cuGetErrorName(int status, const char** name) {
     static const std::map<int, const char*> names = {
         {INVALID_VALUE, "CUDA_ERROR_INVALID_VALUE"}, {OUT_OF_MEMORY, "CUDA_ERROR_OUT_OF_MEMORY"},
+        {INVALID_IMAGE, "CUDA_ERROR_INVALID_IMAGE"}, {NO_BINARY_FOR_GPU, "CUDA_ERROR_NO_BINARY_FOR_GPU"},
         {INVALID_CONTEXT, "CUDA_ERROR_INVALID_CONTEXT"}, {INVALID_HANDLE, "CUDA_ERROR_INVALID_HANDLE"},
         {ILLEGAL_ADDRESS, "CUDA_ERROR_ILLEGAL_ADDRESS"}, {NOT_SUPPORTED, "CUDA_ERROR_NOT_SUPPORTED"},
     };
@@ -173,7 +201,7 @@ int cuGetErrorString(int status, const char** text) { return cuGetErrorName(stat
 int cuGetExportTable(const void** table, const void*) { *table = nullptr; return NOT_SUPPORTED; }
 
 int cuInit(unsigned) { ENTER; return OK; }
-int cuDriverGetVersion(int* version) { ENTER; *version = 13000; return OK; }
+int cuDriverGetVersion(int* version) { ENTER; *version = driver_version; return OK; }
 int cuDeviceGetCount(int* count) { ENTER; *count = GPUS; return OK; }
 
 int cuDeviceGet(int* device, int index) {
@@ -188,17 +216,25 @@ int cuDeviceGetName(char* name, int size, int device) {
     return OK;
 }
 
-int cuDeviceComputeCapability(int* major, int* minor, int) { ENTER; *major = 9, *minor = 0; return OK; }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { ENTER; *bytes = size_t(1) << 32; return OK; }
+
+int cuDeviceComputeCapability(int* major, int* minor, int) {
+    ENTER;
+    *major = architecture / 10;
+    *minor = architecture % 10;
+    return OK;
+}
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     ENTER;
-    static const std::map<int, int> attributes = {
+    const std::map<int, int> attributes = {
         {1, 1024},  // threads in a block
         {8, DEFAULT_SHARED},
         {10, 32},  // threads in a warp
         {12, 65536},  // registers
         {16, 132},  // multiprocessors
-        {75, 9}, {76, 0},  // compute capability
+        {38, 16 * 1024},  // bytes of L2 cache: few, so that tensors sized by it suit the emulator
+        {75, architecture / 10}, {76, architecture % 10},  // compute capability
         {97, MOST_SHARED},
     };
     if (!attributes.count(attribute)) return NOT_SUPPORTED;
@@ -380,6 +416,7 @@ int cuGraphLaunch(Work* runnable, void* stream) {
 int cuModuleLoadData(Module** module, const char* image) {
     NOT_IN_CAPTURE;
     if (memcmp(image, "\177ELF", 4)) return INVALID_IMAGE;
+    if (!suits_the_gpu(image)) return NO_BINARY_FOR_GPU;
     *module = new Module{std::string(image, elf_size(image)), current()};
     return OK;
 }
