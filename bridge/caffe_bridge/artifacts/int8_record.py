@@ -1,0 +1,115 @@
+"""What an INT8 file records of its quantisation, so that each step can be held against the true Caffe layers.
+
+Blobs are named by their keys. See docs/int8.md.
+"""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from caffe_bridge.core.weights import Array
+
+LOWEST_LEVEL = -128
+HIGHEST_LEVEL = 127
+
+
+def rounded(values: Array, scale: float | Array) -> Array:
+    """What a QuantizeLinear and a DequantizeLinear with this scale make of float32 values."""
+    step = np.asarray(scale, np.float32)
+    result: Array = np.clip(np.rint(values / step), LOWEST_LEVEL, HIGHEST_LEVEL) * step
+    return result
+
+
+@dataclass(frozen=True)
+class QuantizedBottom:
+    """A blob that a step reads through a Q/DQ pair.
+
+    `before` and `after` name the ONNX values on either side of the pair. An InnerProduct's are flattened.
+    """
+
+    blob: str
+    scale: float
+    before: str
+    after: str
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedWeights:
+    """How a step's weights differ from Caffe's, once BatchNorm, Scale and the blobs' factors are folded into those.
+
+    Attributes:
+        value: The float initializer that holds them, in the shape of Caffe's own.
+        axis: The axis of output channels.
+        scales: The distance between two levels, for each output channel.
+        slack: No weight lies further than this many levels from the true one.
+        bias_shift: What was added to each output channel's bias, in the units of the ONNX value.
+    """
+
+    value: str
+    axis: int
+    scales: Array
+    slack: float
+    bias_shift: Array
+
+
+@dataclass(frozen=True)
+class QuantizedStep:
+    """A convolution or inner product in INT8 or, with no `weights`, a residual sum that reads its skip in INT8.
+
+    `layer` names its first layer. `top` is the blob that it makes, after any layers that were folded into it.
+    """
+
+    layer: str
+    top: str
+    bottom: QuantizedBottom
+    weights: QuantizedWeights | None
+
+
+@dataclass(frozen=True, eq=False)
+class Int8Record:
+    """Where a blob has `factors`, its ONNX value is Caffe's times those, along axis 1. No input or output has any."""
+
+    steps: tuple[QuantizedStep, ...]
+    factors: dict[str, Array]
+
+    def to_json(self) -> dict[str, Any]:
+        """The form in which it is stored."""
+        return {
+            "steps": [_step_to_json(step) for step in self.steps],
+            "factors": {blob: _packed(factors) for blob, factors in self.factors.items()},
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> Int8Record:
+        """The record that `to_json` stored."""
+        factors = {blob: _unpacked(text) for blob, text in stored["factors"].items()}
+        return Int8Record(tuple(map(_step_from_json, stored["steps"])), factors)
+
+
+def _step_to_json(step: QuantizedStep) -> dict[str, Any]:
+    weights = None
+    if step.weights:
+        arrays = {"scales": _packed(step.weights.scales), "bias_shift": _packed(step.weights.bias_shift)}
+        weights = vars(step.weights) | arrays
+    return vars(step) | {"bottom": vars(step.bottom), "weights": weights}
+
+
+def _step_from_json(stored: Mapping[str, Any]) -> QuantizedStep:
+    weights = None
+    if fields := stored["weights"]:
+        arrays = {"scales": _unpacked(fields["scales"]), "bias_shift": _unpacked(fields["bias_shift"])}
+        weights = QuantizedWeights(**fields | arrays)
+    return QuantizedStep(stored["layer"], stored["top"], QuantizedBottom(**stored["bottom"]), weights)
+
+
+def _packed(values: Array) -> str:
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def _unpacked(text: str) -> Array:
+    return np.frombuffer(base64.b64decode(text), "<f4")
