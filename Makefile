@@ -7,9 +7,11 @@ DIGITS := models/digits/digits.prototxt models/digits/digits.caffemodel
 PICTURES := models/digits/pictures
 DEMO := build/demo
 FUZZ_SECONDS ?= 600
+# These need programs or libraries of their own, and each has a target.
+APART := $(patsubst %,--ignore tests/%,bindings driver native triton)
 OLDEST_TESTS := caffe export inputs layers load parity/test_verify.py serve
 
-.PHONY: install demo test test-oldest test-gpu test-pycuda test-triton lint layer-table bench bench-gpu fuzz
+.PHONY: install demo test test-oldest test-gpu test-pycuda test-bindings test-triton lint layer-table bench bench-gpu fuzz
 
 install: $(INSTALLED)
 
@@ -34,7 +36,7 @@ else
 endif
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --ignore tests/driver --ignore tests/triton
+	$(BIN)/pytest -q -n auto --maxprocesses 8 $(APART)
 
 test-oldest: build/oldest/.installed
 	build/oldest/bin/pytest -q -n auto --maxprocesses 8 -m "not rtx and not gpu" $(OLDEST_TESTS:%=tests/%) --ignore tests/layers/test_opencv.py
@@ -48,11 +50,15 @@ build/oldest/.installed: pyproject.toml
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[tensorrt,gpu]"
-	$(BIN)/pytest -q -m gpu --require-gpu --ignore tests/driver --ignore tests/triton
+	$(BIN)/pytest -q -m gpu --require-gpu $(APART)
 
 test-pycuda: $(INSTALLED)
 	$(BIN)/python tests/driver/install_pycuda.py
 	$(BIN)/pytest -q tests/driver
+
+test-bindings: $(INSTALLED)
+	$(BIN)/python tests/bindings/install.py
+	$(BIN)/pytest -q tests/bindings
 
 test-triton: $(INSTALLED)
 	$(BIN)/python tests/triton/install_server.py

@@ -23,6 +23,7 @@ def main() -> None:
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     progress.wanted.set(True)
+    printing.has_printed_json.set(False)
     # Unwinding lets a half-written file be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -35,6 +36,7 @@ def main() -> None:
         problems = (f"{error.filename or 'the system'}: {error.strerror or error}",)
     else:
         return
+    printing.problems_as_json(problems)
     for problem in problems:
         printing.aside("error", problem)
     sys.exit(2)

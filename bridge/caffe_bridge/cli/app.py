@@ -1,13 +1,27 @@
 """Gathers the commands. Each has a file, and is a thin shell over the function of the same name in `caffe_bridge`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperGroup
 
 from caffe_bridge.cli import build, convert, inspect, package, printing, run, verify
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # Typer does not export the class of its usage errors.
+            if hasattr(error, "format_message"):
+                printing.problems_as_json([error.format_message()])
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

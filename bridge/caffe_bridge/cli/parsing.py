@@ -1,5 +1,6 @@
 """The small notations of option values."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,8 +37,9 @@ def names(texts: Sequence[str] | None) -> list[str]:
 
 
 def numbers(option: str, text: str | None) -> list[float]:
+    """Between the numbers stand commas, or nvinfer's semicolons, which may also end the list."""
     try:
-        return [float(each) for each in text.split(",")] if text else []
+        return [float(each) for each in re.split("[,;]", text.strip().removesuffix(";"))] if text else []
     except ValueError:
         raise BridgeError(
             f"{option} takes numbers with commas between them, such as 0.5,0.25, not {quoted(str(text))}"
@@ -45,7 +47,7 @@ def numbers(option: str, text: str | None) -> list[float]:
 
 
 def numbers_or_file(option: str, text: str | None) -> list[float] | Path:
-    if text and not re.fullmatch(r"[-+0-9.,eE ]+", text):
+    if text and not re.fullmatch(r"[-+0-9.,;eE ]+", text):
         return Path(text)
     return numbers(option, text)
 
@@ -64,7 +66,8 @@ def inputs(texts: Sequence[str] | None) -> dict[str, Path] | None:
     """FILE, or NAME=FILE for each input."""
     result: dict[str, Path] = {}
     for text in texts or ():
-        name, _, path = ("", "", text) if "=" not in text or Path(text).exists() else text.partition("=")
+        is_named = "=" in text and not os.path.exists(text)
+        name, path = text.split("=", 1) if is_named else ("", text)
         if name in result:
             raise BridgeError("--input is given twice for one input; write NAME=FILE for each of several")
         result[name] = Path(path)

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import json
-import math
+import os
 import sys
 from collections.abc import Collection, Sequence
+from contextvars import ContextVar
 from typing import Any
+
+from caffe_bridge.support import jsonable
 
 # One long name must not widen every row.
 _WIDEST_COLUMN = 60
+
+has_printed_json: ContextVar[bool] = ContextVar("has_printed_json", default=False)
 
 
 def _inert(text: str) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def _write(text: str) -> None:
+    """A reader that has gone, as `head` does, must not change the exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def say(*lines: str) -> None:
-    print("\n".join(map(_inert, lines)))
+    _write("\n".join(map(_inert, lines)))
 
 
 def aside(kind: str, text: str) -> None:
-    sys.stdout.flush()
-    print(f"{kind}: {_inert(text)}", file=sys.stderr)
+    with contextlib.suppress(BrokenPipeError):
+        print(f"{kind}: {_inert(text)}", file=sys.stderr)
 
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
@@ -38,14 +51,13 @@ def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[st
     ]
 
 
-def _jsonable(value: Any) -> Any:
-    """JSON has no infinity and no NaN; they become null."""
-    if isinstance(value, dict):
-        return {key: _jsonable(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def as_json(result: Any, **extra: object) -> None:
-    print(json.dumps(_jsonable(extra | dataclasses.asdict(result)), indent=2))
+    """A dataclass or a dict."""
+    has_printed_json.set(True)
+    _write(jsonable.dumps(extra | (result if isinstance(result, dict) else dataclasses.asdict(result))))
+
+
+def problems_as_json(problems: Sequence[str]) -> None:
+    """A script that asked for JSON gets one document, whatever went wrong."""
+    if "--json" in sys.argv[1:] and not has_printed_json.get():
+        as_json({"error": problems[0], "problems": problems})

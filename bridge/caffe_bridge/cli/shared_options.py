@@ -14,7 +14,9 @@ from caffe_bridge.core.options import Options
 Texts = list[str] | None
 Net = Annotated[Path, Argument(metavar="NET", help="The prototxt.", readable=False)]
 Weights = Annotated[Path | None, Argument(metavar="WEIGHTS", help="The caffemodel.", readable=False)]
-Input = Annotated[Texts, Option("--input", metavar="[NAME=]FILE", help="An .npz, an .npy or a picture.")]
+Input = Annotated[
+    Texts, Option("--input", metavar="[NAME=]FILE", help="An .npz, an .npy, a picture, or a folder of them.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[int, Option(metavar="N", min=0, help="The GPU that runs an engine.")]
 
@@ -38,7 +40,7 @@ def _options(
         str | None, Option(metavar="batch|spatial|all", help="Let those axes of every input vary.")
     ] = None,
     mean: Annotated[
-        str | None, Option(metavar="B,G,R|FILE", help="Subtract this mean: numbers, .binaryproto or .npy.")
+        str | None, Option(metavar="B,G,R|FILE", help="Subtract this mean: numbers, .binaryproto, .npy or .ppm.")
     ] = None,
     scale: Annotated[str | None, Option(metavar="S|B,G,R", help="Multiply by this, after the mean.")] = None,
     swap_rb: Annotated[bool, Option("--swap-rb", help="The caller feeds red and blue the other way round.")] = False,

@@ -1,9 +1,12 @@
 """How a net is read and converted. Each field is the command-line option of the same name."""
 
+import os
+import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import Any, Literal, get_args
 
+from caffe_bridge.support import arguments
 from caffe_bridge.support.errors import BridgeError, listed, quoted, suggestion
 from caffe_bridge.support.files import PathLike
 
@@ -26,7 +29,14 @@ _CHOICES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """See docs/commands.md. In `input_shapes`, a string names an axis that may vary."""
+    """How a net is read and converted. docs/commands.md explains each field under the option of the same name.
+
+    In `input_shapes`, a string names an axis that may vary. `mean` is one number, one for each channel, an image of
+    [channels, height, width] or a file. None stands for any field's default.
+
+    Raises:
+        BridgeError: A field has a wrong type or value.
+    """
 
     input_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     from_blobs: Sequence[str] = ()
@@ -38,7 +48,7 @@ class Options:
     custom_layers: PathLike | None = None
 
     dynamic: Dynamic | None = None
-    mean: Sequence[float] | PathLike = ()
+    mean: Sequence[Any] | PathLike = ()
     scale: Sequence[float] = ()
     swap_rb: bool = False
     layout: Layout = "nchw"
@@ -51,26 +61,49 @@ class Options:
     l2_normalize: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        for each in fields(self):
+            object.__setattr__(self, each.name, _settled(each, getattr(self, each.name)))
         for name, choices in _CHOICES.items():
             check_choice("--" + name.replace("_", "-"), getattr(self, name), choices)
-        for name in ("from_blobs", "to_blobs", "stages", "keep_fp32", "l2_normalize"):
-            names = getattr(self, name)
-            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(dict.fromkeys(names)))
-        for name in ("mean", "scale"):
-            values = getattr(self, name)
-            if not isinstance(values, str) and not hasattr(values, "__fspath__"):
-                numbers = values if hasattr(values, "__len__") else [values]
-                object.__setattr__(self, name, tuple(map(float, numbers)))
-        shapes = {name: _checked_shape(name, shape) for name, shape in self.input_shapes.items()}
-        object.__setattr__(self, "input_shapes", shapes)
+        for name, shape in self.input_shapes.items():
+            _check_shape(name, shape)
         if self.keep_fp32 and self.precision != "fp16":
             raise BridgeError("--keep-fp32 means nothing without --precision fp16; add that, or leave it out")
 
 
-def _checked_shape(name: str, shape: Sequence[int | str]) -> tuple[int | str, ...]:
+def _settled(option: Field[Any], value: Any) -> Any:
+    """A value in its one plain form, so that equal options compare equal. None stands for the default."""
+    if value is None:
+        return {} if option.default is MISSING else option.default
+    if option.name == "mean" and isinstance(value, str | os.PathLike):
+        return value
+    if option.name in ("mean", "scale"):
+        return _numbers(option.name, value)
+    value = arguments.fitted(option.name, value, option.type)
+    return tuple(dict.fromkeys(value)) if option.type == Sequence[str] else value
+
+
+def _numbers(name: str, value: Any) -> tuple[Any, ...]:
+    """Tuples of floats, nested for a mean image."""
+    import numpy as np
+
+    try:
+        array = np.array(value, np.float64, ndmin=1)
+    except (TypeError, ValueError):
+        raise BridgeError(f"{name} takes numbers, not {reprlib.repr(value)}") from None
+    is_vector = array.size in (0, max(array.shape))
+    if name == "scale" and not is_vector:
+        raise BridgeError("scale takes one number, or one for each channel")
+    return _as_tuples((array.ravel() if is_vector else array).tolist())
+
+
+def _as_tuples(rows: list[Any]) -> tuple[Any, ...]:
+    return tuple(_as_tuples(row) if isinstance(row, list) else row for row in rows)
+
+
+def _check_shape(name: str, shape: Sequence[int | str]) -> None:
     if not all(size.isidentifier() if isinstance(size, str) else size > 0 for size in shape):
         raise BridgeError(f"--input-shape of {quoted(name)}: each size is a number above 0, or a letter if it varies")
-    return tuple(size if isinstance(size, str) else int(size) for size in shape)
 
 
 def check_choice(option: str, value: str | None, choices: Sequence[str | None]) -> None:

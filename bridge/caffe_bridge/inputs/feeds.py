@@ -1,109 +1,172 @@
-"""A model's inputs: from the user's files and arrays, or seeded."""
+"""One input of a model: from the user's files, arrays and pictures, or seeded."""
 
 import os
-from collections.abc import Mapping, Sequence
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
+from PIL import Image
 
 from caffe_bridge.core.ports import Port
 from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
-from caffe_bridge.inputs import arrays
+from caffe_bridge.inputs import arrays, pictures
+from caffe_bridge.support import arguments
 from caffe_bridge.support.errors import BridgeError, listed, log, quoted, suggestion
 from caffe_bridge.support.files import PathLike
 
-Inputs = PathLike | Array | Mapping[str, PathLike | Array]
+Input = PathLike | Array | Image.Image
+# One input, or a dict by input name. Where many samples are taken: also a folder, or an iterable of inputs.
+Inputs = Annotated[Input | Mapping[str, Input] | Iterable[Any], arguments.CHECKED_WHEN_READ]
 
 
 @dataclass
 class Feed:
-    """Inputs by name, and the picture that each came from, if one did."""
+    """Inputs by name. For those that came from a picture: its source, and its height and width before resizing.
+
+    `copies` says how often a picture was repeated to fill a fixed batch, and `notes` what was done to the inputs.
+    """
 
     values: dict[str, Array] = field(default_factory=dict)
-    pictures: dict[str, Path] = field(default_factory=dict)
+    pictures: dict[str, Path | Image.Image] = field(default_factory=dict)
+    picture_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    copies: int = 1
+    notes: list[str] = field(default_factory=list)
+
+    def log_notes(self) -> None:
+        for note in self.notes:
+            log.info("%s", note)
+
+
+def by_name(inputs: Inputs | None) -> Mapping[str, Any]:
+    """The name "" stands for the only input, or for an .npz of many."""
+    return inputs if isinstance(inputs, Mapping) else {"": inputs}
 
 
 def paths(inputs: Inputs | None) -> list[Path]:
-    sources = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    return [Path(source) for source in by_name(inputs).values() if isinstance(source, str | os.PathLike)]
 
 
-def read(inputs: Inputs, ports: Sequence[Port]) -> Feed:
-    """Every input, checked and in its port's type. The name "" stands for the only input, or for an .npz of many."""
-    by_name, result, scale = {port.name: port for port in ports}, Feed(), 1.0
-    needed = [port for port in ports if port.role != "im_info"]
-    problems, named = [], set()
-    for key, source in (inputs if isinstance(inputs, Mapping) else {"": inputs}).items():
-        path = Path(source) if isinstance(source, str | os.PathLike) else None
-        found: Mapping[str, Array | None] = {key: None if path else np.asarray(source)}
-        if path and arrays.is_numpy_file(path):
-            found = stored = arrays.read(path)
-            if key and key in stored:
-                found = {key: stored[key]}
-            elif len(stored) == 1 and (key or set(stored) <= {"", "arr_0"}):
-                found = {key: next(iter(stored.values()))}
-        place = f"{path}: " if path else ""
-        for name, array in found.items():
-            if not name and len(needed) != 1:
-                raise BridgeError(
-                    f"{place}the model has the inputs {listed(by_name)}; "
-                    "give an .npz with those names, or --input NAME=FILE for each"
-                )
-            port = by_name.get(name or needed[0].name)
+def read(inputs: Inputs, ports: Sequence[Port], may_be_empty: bool = False) -> Feed:
+    """Every input, checked and in its port's type. What was done to them is logged."""
+    feed = read_quietly(inputs, ports, may_be_empty)
+    feed.log_notes()
+    return feed
+
+
+def read_quietly(inputs: Inputs, ports: Sequence[Port], may_be_empty: bool = False) -> Feed:
+    """`may_be_empty` lets a varying batch have no samples."""
+    feed = Feed()
+    problems: list[str] = []
+    named = set()
+    for key, source in by_name(inputs).items():
+        place = f"{source}: " if isinstance(source, str | os.PathLike) else ""
+        for name, value in _contents(str(key), source).items():
+            port = _port_named(name, ports, place)
             if port is None:
-                problems.append(
-                    f"{place}the model has no input "
-                    f"{quoted(name)}{suggestion(name, by_name, f'it has {listed(by_name)}')}"
-                )
+                names = [each.name for each in ports]
+                remedy = suggestion(name, names, f"it has {listed(names)}")
+                problems.append(f"{place}the model has no input {quoted(name)}{remedy}")
                 continue
             named.add(port.name)
             try:
-                if array is None and path:
-                    from caffe_bridge.inputs import pictures
-
-                    array, scale = pictures.read(path, port)
-                    result.pictures[port.name] = path
-                result.values[port.name] = _fitted(np.asarray(array), port, place)
+                _add(feed, port, value, f"{place}{quoted(port.name)}", may_be_empty)
             except BridgeError as error:
                 problems += error.problems
-    problems += [
-        f"no value was given for the input {quoted(port.name)} ({show(port.shape)})"
-        for port in needed
-        if port.name not in named
-    ]
+    for port in _needed(ports):
+        if port.name not in named:
+            problems.append(f"no value was given for the input {quoted(port.name)} ({show(port.shape)})")
     if problems:
         raise BridgeError(*problems)
-    _check_letters(result.values, ports)
+    _check_letters(feed.values, ports)
     for port in ports:
-        if port.name not in result.values:
-            result.values[port.name] = info = _image_info(port, ports, result.values, scale)
-            log.info(
-                "%s",
-                f"{quoted(port.name)} was filled in as height, width, scale = "
-                f"{', '.join(f'{each:g}' for each in info.flat[:3])}",
-            )
-    return result
+        if port.name not in feed.values:
+            _fill_in_image_info(feed, port, ports)
+    return feed
 
 
-def _fitted(array: Array, port: Port, place: str) -> Array:
-    subject = f"{place}{quoted(port.name)}"
-    if array.dtype.kind not in "fiub":
-        raise BridgeError(f"{subject} holds values of type {array.dtype}; give real numbers")
-    if not port.accepts(array.shape) and port.accepts((1, *array.shape)):
-        log.info("%s", f"{subject} has no batch axis, so it is taken as a batch of 1")
-        array = array[None]
-    if not port.accepts(array.shape):
-        shape = array.shape if array.ndim == len(port.shape) else (1, *array.shape)
-        remedy = "reshape it, or convert with --input-shape or --dynamic"
-        if len(shape) == 4 and (
-            port.accepts((shape[0], shape[3], *shape[1:3])) or port.accepts((shape[0], *shape[2:], shape[1]))
-        ):
+def _needed(ports: Sequence[Port]) -> list[Port]:
+    return [port for port in ports if port.role != "im_info"]
+
+
+def _contents(key: str, source: Any) -> Mapping[str, Array | pictures.Source]:
+    """What one source holds, by input name."""
+    if isinstance(source, Image.Image):
+        return {key: source}
+    if not isinstance(source, str | os.PathLike):
+        return {key: _as_array(source)}
+    path = Path(source)
+    if not arrays.is_numpy_file(path):
+        return {key: path}
+    stored = arrays.read(path)
+    if key and key in stored:
+        return {key: stored[key]}
+    if len(stored) == 1 and (key or set(stored) <= {"", "arr_0"}):
+        return {key: next(iter(stored.values()))}
+    return stored
+
+
+def _as_array(source: Any) -> Array:
+    try:
+        return np.asarray(source)
+    except (TypeError, ValueError) as error:
+        raise BridgeError(f"an input is a path, an array or a PIL image, not {reprlib.repr(source)}") from error
+
+
+def _port_named(name: str, ports: Sequence[Port], place: str) -> Port | None:
+    if name:
+        return next((port for port in ports if port.name == name), None)
+    if len(_needed(ports)) != 1:
+        raise BridgeError(
+            f"{place}the model has the inputs {listed(port.name for port in ports)}; "
+            "give an .npz with those names, or --input NAME=FILE for each"
+        )
+    return _needed(ports)[0]
+
+
+def _add(feed: Feed, port: Port, value: Array | pictures.Source, subject: str, may_be_empty: bool) -> None:
+    if not isinstance(value, np.ndarray):
+        picture = pictures.read(value, port)
+        feed.values[port.name] = picture.values
+        feed.pictures[port.name] = value
+        feed.picture_sizes[port.name] = picture.size
+        feed.copies = picture.copies
+        feed.notes.append(picture.note)
+        return
+    if value.dtype.kind not in "fiub":
+        raise BridgeError(f"{subject} holds values of type {value.dtype}; give real numbers")
+    if may_be_empty and value.shape[:1] == (0,) and port.shape and isinstance(port.shape[0], str):
+        # An empty list has no sizes but its length.
+        value = np.zeros((0, *port.example[1:])) if value.ndim == 1 else value
+        _check_shape((1, *value.shape[1:]), port, subject)
+    else:
+        if not port.accepts(value.shape) and port.accepts((1, *value.shape)):
+            feed.notes.append(f"{subject} has no batch axis, so it is taken as a batch of 1")
+            value = value[None]
+        _check_shape(value.shape, port, subject)
+    feed.values[port.name] = _in_type(value, port, subject)
+
+
+def _check_shape(shape: tuple[int, ...], port: Port, subject: str) -> None:
+    if port.accepts(shape):
+        return
+    remedy = "reshape it, or convert with --input-shape or --dynamic"
+    batched = shape if len(shape) == len(port.shape) else (1, *shape)
+    if len(batched) == 4:
+        batch, first, second, third = batched
+        if port.accepts((batch, third, first, second)) or port.accepts((batch, second, third, first)):
             remedy = f"its channels are on the wrong axis: the model takes {port.layout.upper()}"
-        raise BridgeError(f"{subject} is {show(array.shape)}, but the model takes {show(port.shape)}; {remedy}")
+    raise BridgeError(f"{subject} is {show(shape)}, but the model takes {show(port.shape)}; {remedy}")
+
+
+def _in_type(array: Array, port: Port, subject: str) -> Array:
     with np.errstate(all="ignore"):
         fitted = np.array(array, port.dtype, order="C")
+    if array.dtype == fitted.dtype:
+        return fitted
     is_kept = np.isfinite(fitted) == np.isfinite(array) if fitted.dtype.kind == "f" else fitted == array
     if not is_kept.all():
         raise BridgeError(
@@ -122,26 +185,31 @@ def _check_letters(values: Mapping[str, Array], ports: Sequence[Port]) -> None:
                 )
 
 
-def _image_info(port: Port, ports: Sequence[Port], values: Mapping[str, Array], scale: float) -> Array:
-    image = next((each for each in ports if each.picture_channels and each.name in values and not each.role), None)
+def _fill_in_image_info(feed: Feed, port: Port, ports: Sequence[Port]) -> None:
+    image = next((each for each in ports if each.picture_channels and each.name in feed.values and not each.role), None)
     if image is None:
         raise BridgeError(
             f"the model has no picture from which to fill in {quoted(port.name)}; give it as height, width, scale"
         )
+    height, width = (feed.values[image.name].shape[axis] for axis in image.spatial_axes)
+    original_height, _ = feed.picture_sizes.get(image.name, (height, width))
+    scale = height / original_height
     info = np.ones(port.example, np.float32)
-    info.reshape(len(info), -1)[:, :3] = [*(values[image.name].shape[axis] for axis in image.spatial_axes), scale]
-    return info
+    info.reshape(len(info), -1)[:, :3] = height, width, scale
+    feed.values[port.name] = info
+    feed.notes.append(f"{quoted(port.name)} was filled in as height, width, scale = {height}, {width}, {scale:g}")
 
 
 def seeded(ports: Sequence[Port], shapes: Mapping[str, tuple[int, ...]], seed: int) -> Feed:
     """Values that suit the layer that reads them."""
     random = np.random.default_rng(seed)
     values = {port.name: np.asarray(_draw(random, port, shapes[port.name]), port.dtype) for port in ports}
+    feed = Feed(values)
     has_image = any(port.picture_channels and not port.role for port in ports)
     for port in ports:
         if port.role == "im_info" and has_image:
-            values[port.name] = _image_info(port, ports, values, 1)
-    return Feed(values)
+            _fill_in_image_info(feed, port, ports)
+    return feed
 
 
 def _draw(random: np.random.Generator, port: Port, shape: tuple[int, ...]) -> Array:

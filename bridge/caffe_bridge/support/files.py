@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -34,6 +36,8 @@ def head(path: Path, limit: int | None = None) -> bytes:
         raise BridgeError(f"{path}: no such file{suggestion(path.name, siblings, 'check the path')}") from error
     except OSError as error:
         raise BridgeError(f"{path}: cannot be read: {error.strerror}") from error
+    except ValueError as error:
+        raise BridgeError(f"{str(path)!r}: is no file name ({error})") from error
     if not start:
         raise BridgeError(f"{path}: is empty; if it was downloaded, download it again")
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
@@ -55,13 +59,43 @@ def sha256(path: Path) -> str:
 
 def check_output(output: Path, inputs: Iterable[PathLike | None]) -> None:
     """Refuse, before any long work, an output that could not be written or that would destroy an input."""
-    if output.exists():
-        if not output.is_file():
-            raise BridgeError(f"{output}: is not a plain file; give the name of a file to write")
-        if any(source is not None and Path(source).exists() and output.samefile(source) for source in inputs):
-            raise BridgeError(f"{output}: is one of the inputs and would be overwritten; choose another output name")
-    elif not output.parent.is_dir():
-        raise BridgeError(f"{output}: the folder {output.parent} does not exist; create it first")
+    try:
+        status = output.stat()
+    except FileNotFoundError:
+        if not output.parent.is_dir():
+            raise BridgeError(f"{output}: the folder {output.parent} does not exist; create it first") from None
+        return
+    except OSError as error:
+        raise BridgeError(f"{output}: cannot be written: {error.strerror}; choose another output name") from error
+    if not stat.S_ISREG(status.st_mode):
+        raise BridgeError(f"{output}: is not a plain file; give the name of a file to write")
+    if any(source is not None and os.path.exists(source) and output.samefile(source) for source in inputs):
+        raise BridgeError(f"{output}: is one of the inputs and would be overwritten; choose another output name")
+
+
+def read_text(path: Path, limit: int) -> str:
+    """A text file that the user wrote, with or without a byte-order mark."""
+    head(path, limit)
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BridgeError(f"{path}: is not UTF-8 text (byte {error.start:,}); save it as UTF-8") from error
+    if "\0" in text:
+        raise BridgeError(f"{path}: holds zero bytes, as UTF-16 does; save it as UTF-8")
+    return text
+
+
+@contextlib.contextmanager
+def utf8_name(path: Path) -> Iterator[str]:
+    """A name for a file or folder that C++ libraries take, which refuse one that is not UTF-8."""
+    name = str(path.absolute())
+    if name == os.fsencode(name).decode(errors="replace"):
+        yield name
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        link = Path(folder, "link")
+        link.symlink_to(name)
+        yield str(link)
 
 
 def scratch_name(path: Path) -> Path:
@@ -71,11 +105,13 @@ def scratch_name(path: Path) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the real name only once the block has ended well."""
-    target = path.resolve()
+    """A file to write, which takes the real name only once the block has ended well. It keeps the old one's mode."""
+    target = Path(os.path.realpath(path))
     scratch = scratch_name(target)
     try:
         with scratch.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, scratch)
             yield file
         scratch.replace(target)
     except OSError as error:

@@ -6,6 +6,8 @@ NESTING = 32
 LAYERS = 50_000
 BLOBS_PER_LAYER = 1_000
 PICTURE_PIXELS = 2**26
+LABELS_BYTES = 2**30
+CONFIGURATION_BYTES = 2**20
 
 # Protobuf cannot read a message past this.
 ONNX_BYTES = 2**31 - 1

@@ -1,0 +1,103 @@
+"""Holds a caller's arguments to their annotations, so that a wrong type is a clear error at the door."""
+
+import functools
+import inspect
+import numbers
+import reprlib
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from caffe_bridge.support.errors import BridgeError
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+# As the note of an `Annotated` type, it lets every value through.
+CHECKED_WHEN_READ = object()
+
+_WORDS = {int: "a whole number", float: "a number", str: "a string", types.NoneType: "None"}
+
+
+class _Misfit(Exception):
+    pass
+
+
+def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A public function whose arguments all pass through `fitted`."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            bound.arguments[name] = fitted(name, value, signature.parameters[name].annotation)
+        return function(*bound.args, **bound.kwargs)
+
+    return wrapper
+
+
+def fitted(name: str, value: object, annotation: Any) -> Any:
+    """The value, with NumPy's numbers made Python's. One string passes for a sequence of strings."""
+    try:
+        return _fitted(value, annotation)
+    except _Misfit:
+        raise BridgeError(f"{name} takes {_spoken(annotation)}, not {reprlib.repr(value)}") from None
+
+
+def _fitted(value: Any, annotation: Any) -> Any:
+    origin = typing.get_origin(annotation) or annotation
+    parts = typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return _fitted_to_any(value, parts)
+    if CHECKED_WHEN_READ in parts:
+        return value
+    if origin is Literal:
+        return _fitted(value, str)
+    if origin is bool:
+        return bool(_fitted_to_any(value, (int, types.NoneType)))
+    if origin in (int, float):
+        return _number(value, origin)
+    if origin is Mapping and isinstance(value, Mapping):
+        return {_fitted(key, parts[0]): _fitted(each, parts[1]) for key, each in value.items()}
+    if origin is Sequence and isinstance(value, str) and parts == (str,):
+        return (value,)
+    if origin is Sequence and isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return tuple(_fitted(each, parts[0]) for each in value)
+    if origin is Sequence:
+        raise _Misfit
+    is_checkable = isinstance(origin, type) and origin not in (Any, inspect.Parameter.empty)
+    if is_checkable and not isinstance(value, origin):
+        raise _Misfit
+    return value
+
+
+def _fitted_to_any(value: object, choices: Iterable[Any]) -> Any:
+    for choice in choices:
+        try:
+            return _fitted(value, choice)
+        except _Misfit:
+            continue
+    raise _Misfit
+
+
+def _number(value: Any, kind: type[int] | type[float]) -> float:
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, numbers.Real) or (kind is int and not float(number).is_integer()):
+        raise _Misfit
+    return kind(typing.cast(float, number))
+
+
+def _spoken(annotation: Any) -> str:
+    origin = typing.get_origin(annotation) or annotation
+    parts = typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(dict.fromkeys(map(_spoken, parts)))
+    if origin is Literal:
+        return " or ".join(map(repr, parts))
+    if origin is Sequence:
+        return f"a list (each {_spoken(parts[0])})"
+    if origin is Mapping:
+        return f"a dict (each value {_spoken(parts[1])})"
+    return _WORDS.get(origin) or f"a {origin.__name__}"
