@@ -2,7 +2,7 @@
 
 import enum
 
-from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.caffe.fields import Fields, Tolerant, UInt
 
 
 class Phase(enum.Enum):
@@ -24,7 +24,9 @@ class BlobShape(Fields):
     dim: tuple[int, ...] = ()
 
 
-class Filler(Fields):
+class Filler(Tolerant):
+    """The values that a blob has before training. Stored weights replace them."""
+
     class VarianceNorm(enum.Enum):
         FAN_IN = 0
         FAN_OUT = 1
@@ -40,7 +42,9 @@ class Filler(Fields):
     variance_norm: VarianceNorm = VarianceNorm.FAN_IN
 
 
-class ParamSpec(Fields):
+class ParamSpec(Tolerant):
+    """How a blob is trained, and the name under which layers share it."""
+
     class DimCheckMode(enum.Enum):
         STRICT = 0
         PERMISSIVE = 1

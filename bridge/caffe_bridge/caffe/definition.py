@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffe_bridge.caffe import fields, prototxt, upgrade
+from caffe_bridge.caffe import fields, inert, prototxt, upgrade
 from caffe_bridge.caffe.blocks import BlobProto, BlobShape, NetState, NetStateRule, ParamSpec, Phase
 from caffe_bridge.caffe.fields import Complain, Fields, Ignored
 from caffe_bridge.caffe.prototxt import Field, Message, Word
@@ -18,10 +18,7 @@ class NetParameter(Fields):
     input: tuple[str, ...] = ()
     input_shape: tuple[BlobShape, ...] = ()
     input_dim: tuple[int, ...] = ()
-    force_backward: bool = False
-    debug_info: bool = False
     state: NetState
-    mem_param: Ignored
     layer: tuple[Ignored, ...] = ()
     layers: tuple[Ignored, ...] = ()
 
@@ -62,8 +59,11 @@ class LayerText:
 
 @dataclass(frozen=True)
 class Definition:
+    """`quantization` is the first field that asks a fork to compute in integers, if there is one."""
+
     name: str
     layers: tuple[LayerText, ...]
+    quantization: Field | None = None
 
 
 def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> Definition:
@@ -72,7 +72,7 @@ def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> D
         named = tree.text("net") or tree.text("train_net")
         remedy = f"give the net's own prototxt{f', which it calls {quoted(named)}' if named else ''}"
         raise BridgeError(f"{path}: is a solver file, which says how to train a net; {remedy}")
-    net = fields.read(NetParameter, tree, complain)
+    net = fields.read(NetParameter, Message(field for field in tree if field.name not in inert.NET_FIELDS), complain)
     if net.layer and net.layers:
         raise BridgeError(f'{path}: mixes "layer" with the old "layers", which Caffe refuses; use one of them')
     if not (net.layer or net.layers or net.input):
@@ -85,7 +85,13 @@ def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> D
     layers = [_layer(block, line, complain) for block, line in blocks]
     kept = [layer for layer in layers if _is_included(layer, level, all_stages, complain)]
     kept = [*_input_layers(net, tree, complain), *kept]
-    return Definition(net.name, (*_training_sources(layers, kept), *kept))
+    return Definition(net.name, (*_training_sources(layers, kept), *kept), _quantization(tree, kept))
+
+
+def _quantization(tree: Message, layers: list[LayerText]) -> Field | None:
+    switches = [field for field in tree.named("quantize") if field.value not in ("false", "False", "f", "0")]
+    blocks = [field for layer in layers for field in layer.body.named(inert.LAYER_QUANTIZATION)]
+    return next(iter([*switches, *blocks]), None)
 
 
 def _training_sources(layers: list[LayerText], kept: list[LayerText]) -> list[LayerText]:

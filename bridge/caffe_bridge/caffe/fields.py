@@ -5,6 +5,8 @@ class ExampleParameter(Fields):
     kernel_h: UInt | None = None    # optional, where presence matters
     offset: tuple[UInt, ...] = ()   # repeated
     filler: Filler                  # a nested block; all defaults when absent
+    random_seed: Ignored            # it cannot change a result, so anything passes
+    relu: Annotated[bool, SwitchedOff("applies a ReLU to the result")] = False  # only the default passes
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import re
 import types
 import typing
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from google.protobuf import text_format
@@ -25,6 +28,9 @@ from caffe_bridge.support.errors import listed, quoted, suggestion
 
 UInt = Annotated[int, "unsigned"]
 Complain = Callable[[int, str], None]
+
+# Which library computes a layer. Forks allow it on a net, on a layer and in any block, each with its own values.
+_LIBRARY_CHOICE = "engine"
 
 
 class Fields:
@@ -38,12 +44,36 @@ class Fields:
 
 
 class Ignored(Fields):
-    """A block that cannot change a result at test time, whatever it holds."""
+    """A field or a block that cannot change a result at test time, whatever it holds and however often it is given."""
+
+
+class Tolerant(Fields):
+    """A block that only training reads, to which forks add freely. A field that cannot be read is no obstacle."""
+
+    _unread: tuple[str, ...] = ()
+
+    @property
+    def unread_fields(self) -> tuple[str, ...]:
+        """The fields that were passed over, for the rare caller whose result does depend on this block."""
+        return self._unread
+
+
+@dataclass(frozen=True)
+class SwitchedOff:
+    """Marks a setting that we know and do not compute. It passes only with its default value.
+
+    `effect` says what any other value does, and follows the word "which" in the refusal.
+    """
+
+    effect: str
 
 
 class Slot(NamedTuple):
+    """How one field is read."""
+
     kind: Any
     repeated: bool
+    switched_off: SwitchedOff | None = None
 
 
 Block = TypeVar("Block", bound=Fields)
@@ -53,40 +83,83 @@ _schemas: dict[type[Fields], dict[str, Slot]] = {}
 
 
 def schema(block: type[Fields]) -> dict[str, Slot]:
-    if block in _schemas:
-        return _schemas[block]
-    slots = {}
-    for name, hint in typing.get_type_hints(block, include_extras=True).items():
-        origin = typing.get_origin(hint)
-        if origin is not ClassVar and not name.startswith("_"):
-            is_wrapped = origin in (tuple, typing.Union, types.UnionType)
-            slots[name] = Slot(typing.get_args(hint)[0] if is_wrapped else hint, origin is tuple)
-    return _schemas.setdefault(block, slots)
+    """The fields that a block declares, by name."""
+    if block not in _schemas:
+        hints = typing.get_type_hints(block, include_extras=True)
+        _schemas[block] = {
+            name: _slot(hint)
+            for name, hint in hints.items()
+            if typing.get_origin(hint) is not ClassVar and not name.startswith("_")
+        }
+    return _schemas[block]
+
+
+def _slot(hint: Any) -> Slot:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Annotated and isinstance(arguments[-1], SwitchedOff):
+        # Python merges nested annotations, so the mark of an unsigned number stands beside this one.
+        inner = UInt if arguments[:-1] == typing.get_args(UInt) else arguments[0]
+        return _slot(inner)._replace(switched_off=arguments[-1])
+    if origin in (tuple, typing.Union, types.UnionType):
+        return Slot(arguments[0], repeated=origin is tuple)
+    return Slot(hint, repeated=False)
 
 
 def read(block: type[Block], message: Message, complain: Complain, where: str = "") -> Block:
-    """Fill a block, complaining of every field that is unknown, doubled or of the wrong kind."""
+    """Fill a block from its text.
+
+    Args:
+        block: The class that declares the fields.
+        message: The block as it was parsed.
+        complain: Called with the line and the cause for each field that is unknown, doubled or of the wrong kind.
+        where: The block's name in the prototxt, for those causes.
+
+    Returns:
+        The block, with its default in place of each field that could not be read.
+    """
     slots = schema(block)
     values: dict[str, Any] = {}
+    unread = []
     for field in message:
-        slot = slots.get(field.name)
-        if slot is None:
-            remedy = "it could change the numbers, so remove it only if you know that it does not"
-            place = f" in {where}" if where else ""
-            complain(field.line, f'unknown field "{field.name}"{place}{suggestion(field.name, slots, remedy)}')
+        if field.name == _LIBRARY_CHOICE and field.name not in slots:
             continue
         try:
-            value = _value(slot.kind, field, complain)
+            _store(block, field, values, complain, where)
         except ValueError as error:
-            complain(field.line, f'"{field.name}" {error}')
-            continue
-        if slot.repeated:
-            values.setdefault(field.name, []).append(value)
-        elif field.name in values:
-            complain(field.line, f'"{field.name}" is given twice, which Caffe refuses; keep one')
-        else:
-            values[field.name] = value
-    return block(**{name: tuple(value) if slots[name].repeated else value for name, value in values.items()})
+            if issubclass(block, Tolerant):
+                unread.append(field.name)
+            else:
+                complain(field.line, str(error))
+    values = {name: tuple(value) if slots[name].repeated else value for name, value in values.items()}
+    return block(**values, _unread=tuple(unread)) if unread else block(**values)
+
+
+def _store(block: type[Fields], field: Field, values: dict[str, Any], complain: Complain, where: str) -> None:
+    """Put a field's value among the others, or raise a ValueError that says why not."""
+    slots = schema(block)
+    slot = slots.get(field.name)
+    if slot is None:
+        remedy = "it could change the numbers, so remove it only if you know that it does not"
+        place = f" in {where}" if where else ""
+        raise ValueError(f'unknown field "{field.name}"{place}{suggestion(field.name, slots, remedy)}')
+    if slot.kind is Ignored and not slot.repeated:
+        return
+    try:
+        value = _value(slot.kind, field, complain)
+    except ValueError as error:
+        raise ValueError(f'"{field.name}" {error}') from None
+    if slot.switched_off and value != getattr(block, field.name, None):
+        setting = f"{field.name}: {field.value}" if isinstance(field.value, str) else field.name
+        raise ValueError(
+            f"it sets {setting}, which {slot.switched_off.effect}; that is not supported, "
+            "so cut the layer off with --to, or write it as a class for --custom-layers"
+        )
+    if slot.repeated:
+        values.setdefault(field.name, []).append(value)
+    elif field.name in values:
+        raise ValueError(f'"{field.name}" is given twice, which Caffe refuses; keep one')
+    else:
+        values[field.name] = value
 
 
 def _value(kind: Any, field: Field, complain: Complain) -> object:

@@ -25,11 +25,15 @@ class StoredBlob:
 
 @dataclass(frozen=True)
 class StoredLayer:
-    """HDF5 leaves out a blob that an earlier layer shares, so there may be gaps."""
+    """A layer of a weights file. `type` is the one that it was trained as, where the file says that in words.
+
+    HDF5 leaves out a blob that an earlier layer shares, so there may be gaps.
+    """
 
     blobs: tuple[StoredBlob | None, ...]
     position: int
     may_have_gaps: bool = False
+    type: str | None = None
 
 
 def from_text(blob: BlobProto) -> StoredBlob:

@@ -1,7 +1,7 @@
 """All that is needed to write a layer. See docs/adding-a-layer.md."""
 
 from caffe_bridge.caffe.blocks import Filler
-from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.caffe.fields import Fields, Ignored, SwitchedOff, UInt
 from caffe_bridge.core.shapes import Shape, axis_index, fixed
 from caffe_bridge.layers.base import Elementwise, Layer, WeightSpec
 from caffe_bridge.layers.graph import Graph, Value
@@ -14,10 +14,12 @@ __all__ = [
     "Fields",
     "Filler",
     "Graph",
+    "Ignored",
     "Layer",
     "PythonLayer",
     "Refusal",
     "Shape",
+    "SwitchedOff",
     "UInt",
     "Value",
     "WeightSpec",

@@ -17,9 +17,23 @@ from caffe_bridge.layers.graph import Graph, Value
 MANY = 2**31
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Lineage:
+    """Where a blob came from: the layer that made it, and the lineage of that layer's first bottom.
+
+    An input has neither. The tops of one layer share one object, so `is` finds a common ancestor.
+    """
+
+    layer: Layer | None = None
+    before: Lineage | None = None
+
+
 @dataclass(frozen=True)
 class Site:
-    """What a layer may know of its place in the net. `stored_blobs` is None if the caffemodel does not have it."""
+    """What a layer may know of its place in the net.
+
+    `stored_blobs` is None if the caffemodel does not have the layer. `sources` has the lineage of each bottom.
+    """
 
     bottoms: tuple[str, ...]
     tops: int
@@ -29,6 +43,7 @@ class Site:
     stored_blobs: int | None = None
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    sources: tuple[Lineage, ...] = ()
 
     def has(self, block: str, *fields: str) -> bool:
         """Whether the prototxt gives this block, or with `fields`, any of them in it."""

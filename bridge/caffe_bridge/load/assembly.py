@@ -1,12 +1,12 @@
 """Walks the kept layers in order, giving each its class, shapes and weights, and going on past every obstacle."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.shapes import Shape, count, example, examples, is_batch, show, with_names
 from caffe_bridge.core.weights import Array
-from caffe_bridge.layers.base import Layer
+from caffe_bridge.layers.base import Layer, Lineage
 from caffe_bridge.layers.families.sources import InputSource
 from caffe_bridge.layers.registry import Registry
 from caffe_bridge.load import binding, magnitudes, preprocess, training
@@ -68,6 +68,7 @@ class Assembly:
         self.unshaped: dict[Wire, Wired] = {}
         self.mixes_samples = False
         self._spreads: dict[Blob, magnitudes.Spread] = {}
+        self._lineages: dict[Blob, Lineage] = {}
         self._read = {*cut.outputs, *(bottom for layer in cut.layers for bottom in layer.bottoms)}
 
     def run(self, mean: Array | None, cut_off: Collection[str] = ()) -> None:
@@ -163,7 +164,7 @@ class Assembly:
     def _add_layer(self, wired: Wired) -> int | None:
         """The layer's number of parameters, if that can be known."""
         text = wired.text
-        layer, is_clean = binding.bind(text, self.matcher.blob_count(text), self.registry, self.options, self.findings)
+        layer, is_clean = binding.bind(text, self.matcher.own(text), self.registry, self.options, self.findings)
         if not all(bottom in self.blobs for bottom in wired.bottoms):
             return None
         bottoms = tuple(self.blobs[bottom] for bottom in wired.bottoms)
@@ -188,6 +189,8 @@ class Assembly:
         return tops
 
     def _add_node(self, wired: Wired, layer: Layer, bottoms: tuple[Blob, ...]) -> int:
+        sources = tuple(self._lineages.setdefault(bottom, Lineage()) for bottom in bottoms)
+        layer._site = replace(layer.site, sources=sources)
         text, inputs, added = wired.text, [bottom.shape for bottom in bottoms], layer.added_tops()
         shapes = [tuple(shape) for shape in layer.shapes(*inputs)]
         require(
@@ -197,6 +200,7 @@ class Assembly:
         for shape in shapes:
             check_size(shape, "its top")
         tops = self._add_tops(list(wired.tops), shapes)
+        self._lineages.update(dict.fromkeys(tops, Lineage(layer, sources[0] if sources else None)))
         if added:
             require(
                 all(wired.tops[0] not in other.bottoms for other in self.cut.layers),

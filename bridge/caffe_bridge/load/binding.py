@@ -3,31 +3,47 @@
 import contextlib
 import functools
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from caffe_bridge.caffe import fields
+from caffe_bridge.caffe import fields, inert
 from caffe_bridge.caffe.definition import LayerText
 from caffe_bridge.caffe.prototxt import Field, Message
+from caffe_bridge.caffe.stored import StoredLayer
 from caffe_bridge.core.options import Options
-from caffe_bridge.layers import registry
 from caffe_bridge.layers.base import MANY, Layer, Site
+from caffe_bridge.layers.registry import Registry, is_ours, ours
+from caffe_bridge.load import trt_plugins
 from caffe_bridge.load.findings import Findings
 from caffe_bridge.support.errors import BridgeError, Refusal, counted
 
-# Only a data layer reads the first and only a loss the second, so elsewhere they change nothing.
-_TRAINING_BLOCKS = ("transform_param", "loss_param")
+
+class Bound(NamedTuple):
+    """`layer` is None if the type is unknown, or takes other numbers of bottoms or tops."""
+
+    layer: Layer | None
+    read_every_field: bool
 
 
 def bind(
-    text: LayerText, stored_blobs: int | None, known: registry.Registry, options: Options, findings: Findings
-) -> tuple[Layer | None, bool]:
-    """The layer, if its type is known and its blobs are of the right number, and whether all its fields were read."""
+    text: LayerText, stored: StoredLayer | None, registry: Registry, options: Options, findings: Findings
+) -> Bound:
+    """Make a layer's object. Whatever stands in the way goes into `findings`.
+
+    Args:
+        text: The layer as the prototxt has it.
+        stored: The layer as the caffemodel has it, if it does.
+        registry: The classes to choose from.
+        options: How the net is read.
+        findings: Takes the obstacles, warnings and notes.
+    """
     header = text.header
+    stored_blobs = None if stored is None else len(stored.blobs)
     site = Site(header.bottom, len(header.top), text.body, options, header.phase, stored_blobs)
     try:
-        kind = known.find(header.type, site)
+        kind = _class_of(text, site, stored, registry, findings)
     except Refusal as refusal:
         findings.refuse(text, str(refusal))
-        return None, False
+        return Bound(None, read_every_field=False)
 
     complaints: list[tuple[int, str]] = []
     own = Message(field for field in text.body if not _is_idle(field, kind, text, findings))
@@ -36,38 +52,52 @@ def bind(
     for line, cause in complaints:
         findings.refuse(text, cause, line)
 
-    fits = True
-    for noun, have, (least, most) in (
-        ("bottom", len(header.bottom), kind.bottom_count),
-        ("top", site.tops, kind.top_count),
-    ):
-        if not least <= have <= most:
-            wanted = (
-                f"at least {counted(least, noun)}"
-                if most == MANY
-                else counted(most, noun)
-                if least == most
-                else f"{least} to {counted(most, noun)}"
-            )
-            findings.refuse(text, f"it takes {wanted}, not {have}; the net may be for another fork")
-            fits = False
-    return (layer if fits else None), not complaints
+    miscounts = [
+        *_miscount("bottom", len(header.bottom), *kind.bottom_count),
+        *_miscount("top", len(header.top), *kind.top_count),
+    ]
+    for cause in miscounts:
+        findings.refuse(text, cause)
+    return Bound(None if miscounts else layer, read_every_field=not complaints)
 
 
-def is_users(text: LayerText, known: registry.Registry, options: Options) -> bool:
+def _class_of(
+    text: LayerText, site: Site, stored: StoredLayer | None, registry: Registry, findings: Findings
+) -> type[Layer]:
+    type_name = text.header.type
+    if registry.named(type_name) or not trt_plugins.is_placeholder(type_name):
+        return registry.find(type_name, site)
+    kind = trt_plugins.original_class(site, stored.type if stored else None, registry)
+    findings.note(text, f"it is read as {kind.type_name}, by the block that it kept")
+    return kind
+
+
+def _miscount(noun: str, have: int, least: int, most: int) -> Iterator[str]:
+    if least <= have <= most:
+        return
+    if most == MANY:
+        wanted = f"at least {counted(least, noun)}"
+    elif least == most:
+        wanted = counted(most, noun)
+    else:
+        wanted = f"{least} to {counted(most, noun)}"
+    yield f"it takes {wanted}, not {have}; the net may be for another fork"
+
+
+def is_users(text: LayerText, registry: Registry, options: Options) -> bool:
     """Whether one of the user's own classes takes this layer."""
     site = Site(text.header.bottom, len(text.header.top), text.body, options)
-    return any(not registry.is_ours(kind) and kind.claims(site) for kind in known.named(text.header.type))
+    return any(not is_ours(kind) and kind.claims(site) for kind in registry.named(text.header.type))
 
 
 def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Findings) -> bool:
-    """Whether this is a block that Caffe would parse and this layer never look at."""
-    if field.name in fields.schema(kind) or not isinstance(field.value, Message):
+    """Whether this is a field that Caffe would parse and this layer never look at."""
+    if field.name in fields.schema(kind):
         return False
-    if field.name in _TRAINING_BLOCKS:
+    if field.name in inert.LAYER_FIELDS:
         return True
     stock = _stock_blocks().get(field.name)
-    if stock is None:
+    if stock is None or not isinstance(field.value, Message):
         return False
     complaints: list[str] = []
     fields.read(stock, field.value, lambda _, cause: complaints.append(cause))
@@ -78,7 +108,7 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
 
 @functools.cache
 def _stock_blocks() -> dict[str, type[fields.Fields]]:
-    stock = [kind for kind in registry.ours().classes if kind.fork == Layer.fork]
+    stock = [kind for kind in ours().classes if kind.fork == Layer.fork]
     return {name: slot.kind for kind in stock for name, slot in fields.schema(kind).items()}
 
 
@@ -90,6 +120,6 @@ def users_faults_refused(layer: Layer) -> Iterator[None]:
     except (Refusal, BridgeError, MemoryError):
         raise
     except Exception as error:
-        if registry.is_ours(type(layer)):
+        if is_ours(type(layer)):
             raise
         raise Refusal(f"its class {type(layer).__name__} raised {type(error).__name__}: {error}") from error

@@ -14,6 +14,8 @@ _SPREAD = 0.1
 
 def kept_filler(spec: WeightSpec) -> Weights | None:
     """What Caffe leaves in a blob that it does not load; None if that is random."""
+    if spec.filler.unread_fields and spec.is_used:
+        return None
     if spec.filler.type == "constant" or not spec.is_used:
         return Weights(spec.shape, lambda start, stop: np.full(stop - start, spec.filler.value, np.float32))
     if spec.filler.type == "bilinear" and len(spec.shape) == 4 and spec.shape[2] == spec.shape[3]:

@@ -85,6 +85,11 @@ def examine(sources: Sources, options: Options, mean: Array | None = None, needs
     except BridgeError as error:
         raise BridgeError(*error.problems, *findings.obstacles) from error
 
+    if text.quantization:
+        findings.warnings.append(
+            f"{sources.prototxt}:{text.quantization.line}: {text.quantization.name} asks a fork to compute in "
+            "integers; it is passed over, so you get the float model (--precision int8 quantises that anew)"
+        )
     layers = wiring.wire(text.layers)
     cut = wiring.cut(layers, options, findings)
     is_random = options.random_weights or stored is None or not (needs_weights or sources.weights)

@@ -57,10 +57,6 @@ class Matcher:
             return self.stored[text.header.name]
         return StoredLayer(tuple(map(stored_blobs.from_text, text.header.blobs)), 0) if text.header.blobs else None
 
-    def blob_count(self, text: LayerText) -> int | None:
-        own = self.own(text)
-        return None if own is None else len(own.blobs)
-
     def weights(self, text: LayerText, specs: list[WeightSpec], gain: float) -> tuple[Weights, ...]:
         """`gain` scales the first blob of random weights, which is the one that meets the layer's input."""
         own = self.own(text)

@@ -12,7 +12,7 @@ from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import MANY, Layer, WeightSpec
 from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.layers.registry import register
-from caffe_bridge.support.errors import require
+from caffe_bridge.support.errors import listed, require
 
 Item = TypeVar("Item")
 
@@ -91,6 +91,8 @@ class DummyData(Source):
             all(filler.type == "constant" for filler in fillers),
             "its filler is random; make it an input with --input-shape NAME:DIMS",
         )
+        unread = [name for filler in fillers for name in filler.unread_fields]
+        require(not unread, f"its values come from a filler whose {listed(unread)} cannot be read; correct that")
         if p.shape:
             require(
                 not (p.num or p.channels or p.height or p.width),
