@@ -47,6 +47,7 @@ def built(name, files, commands):
                 work = Path(scratch, "work")
                 work.mkdir()
                 for file, text in files.items():
+                    (work / file).parent.mkdir(parents=True, exist_ok=True)
                     (work / file).write_text(text)
                 for command in commands:
                     result = subprocess.run(command, cwd=work, capture_output=True, text=True)

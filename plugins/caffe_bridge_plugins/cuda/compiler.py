@@ -30,7 +30,9 @@ class Compiled:
 @functools.cache
 def kernel_files() -> dict[str, str]:
     folder = resources.files("caffe_bridge_plugins") / "kernels"
-    files = sorted((file for file in folder.iterdir() if file.name.endswith((".cu", ".cuh"))), key=lambda f: f.name)
+    files = sorted(
+        (file for file in folder.iterdir() if file.name.endswith((".cu", ".cuh", ".h"))), key=lambda f: f.name
+    )
     return {file.name: file.read_text(encoding="utf-8") for file in files}
 
 
@@ -49,6 +51,17 @@ def _nvrtc(function: str, *arguments: object) -> Any:
     if int(status):
         raise PluginError(f"{function} failed with {status.name}")
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def nvrtc_version() -> tuple[int, int]:
+    """The installed NVRTC's major and minor version. Raises PluginError if there is none."""
+    major, minor = _nvrtc("nvrtcVersion")
+    return major, minor
+
+
+def supported_architectures() -> tuple[int, ...]:
+    """What the installed NVRTC can compile for: 87 for sm_87. Raises PluginError if there is none."""
+    return tuple(_nvrtc("nvrtcGetSupportedArchs"))
 
 
 def _read(program: object, part: str) -> bytes:
@@ -72,7 +85,7 @@ def compile_source(source: str, architecture: int, *extra_options: str) -> Compi
             _nvrtc("nvrtcCompileProgram", program, len(options), options)
         except PluginError as error:
             log = _read_text(program, "ProgramLog").strip()
-            version = ".".join(map(str, _nvrtc("nvrtcVersion")))
+            version = ".".join(map(str, nvrtc_version()))
             raise PluginError(f"NVRTC {version} cannot compile the kernels for sm_{architecture}: {log}") from error
         return Compiled(_read(program, "CUBIN"), _read_text(program, "PTX"), _read_text(program, "ProgramLog"))
     finally:
@@ -89,7 +102,7 @@ def cache_folder() -> Path:
 def cubin(kernel: Kernel, architecture: int) -> bytes:
     """Machine code and not PTX, since a driver rejects the PTX of an NVRTC newer than itself."""
     source = source_of([kernel])
-    key = hashlib.sha256(repr((source, kernel_files(), _OPTIONS, _nvrtc("nvrtcVersion"))).encode()).hexdigest()
+    key = hashlib.sha256(repr((source, kernel_files(), _OPTIONS, nvrtc_version())).encode()).hexdigest()
     path = cache_folder() / f"{kernel.name}-sm_{architecture}-{key[:24]}.bin"
     code = _read_cached(path)
     if code is None:

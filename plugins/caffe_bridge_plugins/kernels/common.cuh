@@ -1,6 +1,7 @@
 // What all kernels share. They include no CUDA header, so NVRTC alone compiles them.
 // The same files compile for the CPU, where the tests supply CUDA's built-ins.
 #pragma once
+#include "arguments.h"
 
 #define KERNEL(name, most_threads, Parameters, ...) \
     extern "C" __global__ void __launch_bounds__(most_threads) name(const Parameters parameters) { \
@@ -8,8 +9,6 @@
     }
 #define DEVICE __device__ __forceinline__
 
-using int64 = long long;
-using uint64 = unsigned long long;
 using float32 = float;
 struct float16 {
     unsigned short bits;

@@ -5,20 +5,6 @@
 #pragma once
 #include "vectors.cuh"
 
-enum Operation { SUM = 1, ASUM = 2, SUMSQ = 3, MEAN = 4 };
-enum Phase { WHOLE = 0, SUM_PARTS = 1, FINISH_PARTS = 2 };
-
-// The tensor is [outer, width, inner], summed over width. Packed by operations/sums.py.
-struct Work {
-    const void* x;
-    const void* dy;
-    void* out;
-    float* partial_sums;
-    int64 outer, width, inner;
-    float epsilon, floor, offset, scale;
-    int operation, phase, parts, blocks_per_row;
-};
-
 // A row's sums, and later its factors. A pass uses the first SUMS of them, or for factors at least one.
 struct Totals {
     float of[2];

@@ -2,17 +2,6 @@
 // Bin edges are worked out in Caffe's own float32 steps: one fused or reordered step would move some by a pixel.
 #include "common.cuh"
 
-// Packed by operations/regions.py.
-struct Regions {
-    const float* x;
-    const float* rois;
-    float* out;
-    int64 count;
-    int images, channels, height, width;
-    int out_channels, out_height, out_width;
-    float spatial_scale;
-};
-
 // The output value that this thread makes.
 struct Bin {
     int64 index;

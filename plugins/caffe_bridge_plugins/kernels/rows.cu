@@ -2,10 +2,6 @@
 // A thread writes only elements that it has read itself, so the output may be one of the inputs.
 #include "passes.cuh"
 
-// The same numbers are in geometry.py.
-constexpr int TILE = 4;
-constexpr int WARP_SUMS_BYTES = 2 * WARP * sizeof(float);
-
 // A row seen as 16-byte vectors. If it is not ALIGNED, vector 0 starts `lead` elements before it, at x's previous
 // 16-byte boundary, so that only its head and tail go element by element. Whatever is outside the row reads as zero.
 template <class T, bool ALIGNED, class Index>
@@ -158,10 +154,10 @@ template <class Pass, class T, bool ALIGNED>
 DEVICE void streamed_rows(const Work& work) {
     using R = Row<T, ALIGNED, int64>;
     using V = typename R::V;
-    const int part = blockIdx.x % work.blocks_per_row;
-    const int64 index = (int64)(blockIdx.x / work.blocks_per_row) * blockDim.y + threadIdx.y;
+    const int part = blockIdx.x % work.launched_parts;
+    const int64 index = (int64)(blockIdx.x / work.launched_parts) * blockDim.y + threadIdx.y;
     const R row(work, index);
-    const int first = part * TILE * blockDim.x + threadIdx.x, step = work.blocks_per_row * TILE * blockDim.x;
+    const int first = part * TILE * blockDim.x + threadIdx.x, step = work.launched_parts * TILE * blockDim.x;
 
     Totals sums = {};
     if constexpr (Pass::SUMS > 0) {

@@ -1,19 +1,6 @@
 // Box selection in two launches: suppress() gives each class's kept boxes, best first, and merge() ranks them all.
 #include "common.cuh"
 
-// Packed by operations/selection.py.
-struct Selection {
-    const float* boxes;
-    const float* scores;
-    int* out;
-    // The workspace: [images, classes, priors] keys and overlaps, and [images, classes] counts of kept boxes.
-    uint64* keys;
-    float* overlaps;
-    int* counts;
-    int images, classes, priors, box_sets, most_candidates, most_kept, slots;
-    float score_threshold, iou_threshold, eta, pixel_offset;
-};
-
 // Rising keys are falling scores, with ties going to the lower index, so no two keys of an image are equal.
 DEVICE uint64 key_of(float score, int index) {
     const unsigned bits = __float_as_uint(score == 0.0f ? 0.0f : score);

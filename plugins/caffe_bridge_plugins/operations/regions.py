@@ -2,11 +2,11 @@
 
 import enum
 import math
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from caffe_bridge_plugins.errors import require
+from caffe_bridge_plugins.operations.arguments import Arguments
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, may_equal, require_float32, show
 from caffe_bridge_plugins.operations.launch import Buffers, Kernel, Launch, Shape, ceil_div
 
@@ -25,8 +25,7 @@ class RegionTactic(enum.IntEnum):
 
 _THREADS = {RegionTactic.STANDARD: _BLOCK, RegionTactic.BLOCKS_OF_128: 128, RegionTactic.BLOCKS_OF_64: 64}
 
-# struct Regions of regions.cu.
-_REGIONS = struct.Struct("<3Qq7if")
+_REGIONS = Arguments("Regions")
 
 
 def _require_ranks(shapes: Sequence[Sequence[object]]) -> None:
@@ -44,7 +43,20 @@ def _launches(
 ) -> list[Launch]:
     """A thread for each output value."""
     count = math.prod(pooled)
-    arguments = _REGIONS.pack(*buffers.inputs, buffers.output, count, *x, *pooled[1:], spatial_scale)
+    arguments = _REGIONS.pack(
+        x=buffers.inputs[0],
+        rois=buffers.inputs[1],
+        out=buffers.output,
+        count=count,
+        images=x[0],
+        channels=x[1],
+        height=x[2],
+        width=x[3],
+        out_channels=pooled[1],
+        out_height=pooled[2],
+        out_width=pooled[3],
+        spatial_scale=spatial_scale,
+    )
     threads = _THREADS[RegionTactic(tactic)]
     return [Launch(kernel, ceil_div(count, threads), (threads, 1), 0, arguments)] if count else []
 

@@ -2,11 +2,11 @@
 
 import enum
 import math
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from caffe_bridge_plugins.errors import require
+from caffe_bridge_plugins.operations.arguments import Arguments
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, may_equal, require_float32, show
 from caffe_bridge_plugins.operations.launch import Buffers, Kernel, Launch, Shape, ceil_div
 
@@ -14,8 +14,7 @@ _BLOCK, _LARGE_BLOCK = 256, 1024
 SUPPRESS = Kernel("select_within_classes", "selection.cu", "suppress", "Selection", _LARGE_BLOCK)
 MERGE = Kernel("select_across_classes", "selection.cu", "merge", "Selection", _BLOCK)
 
-# struct Selection of selection.cu.
-_SELECTION = struct.Struct("<6Q7i4f4x")
+_SELECTION = Arguments("Selection")
 _KEY_BYTES, _OVERLAP_BYTES, _COUNT_BYTES = 8, 4, 4
 # An int for each of 32 warps.
 _SHARED_BYTES = 128
@@ -90,9 +89,24 @@ class SelectBoxes(Operation):
         overlaps = keys + math.prod(shapes[1]) * _KEY_BYTES
         counts = overlaps + math.prod(shapes[1]) * _OVERLAP_BYTES
         arguments = _SELECTION.pack(
-            *(*buffers.inputs, buffers.output, keys, overlaps, counts),
-            *(images, classes, priors, shapes[0][1], candidates, most_kept, slots),
-            *(self.score_threshold, self.iou_threshold, self.eta, self.pixel_offset),
+            boxes=buffers.inputs[0],
+            scores=buffers.inputs[1],
+            out=buffers.output,
+            keys=keys,
+            overlaps=overlaps,
+            counts=counts,
+            images=images,
+            classes=classes,
+            priors=priors,
+            box_sets=shapes[0][1],
+            most_candidates=candidates,
+            most_kept=most_kept,
+            slots=slots,
+            score_threshold=self.score_threshold,
+            iou_threshold=self.iou_threshold,
+            eta=self.eta,
+            pixel_offset=self.pixel_offset,
+            unused=0,
         )
         threads = _BLOCK if priors <= 8 * _BLOCK else _LARGE_BLOCK
         # With no classes, a block for each image still writes the padding.

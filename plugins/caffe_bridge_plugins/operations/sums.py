@@ -1,61 +1,64 @@
 """L2Norm and Reduction, forward and backward: the operations that sum over some axes."""
 
-import enum
 import math
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from caffe_bridge_plugins.errors import require
+from caffe_bridge_plugins.operations.arguments import NUMBERS, Arguments
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, require_float32, show
 from caffe_bridge_plugins.operations.geometry import WORKSPACE_BYTES, Extent, Pass, SumTactic, choose, variants
 from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Buffers, Kernel, Launch, Shape, alignment_of
 
-OPERATIONS = {"SUM": 1, "ASUM": 2, "SUMSQ": 3, "MEAN": 4}
-
-# struct Work of passes.cuh.
-_WORK = struct.Struct("<4Q3q4f4i")
+OPERATIONS = {name: NUMBERS[name] for name in ("SUM", "ASUM", "SUMSQ", "MEAN")}
+_WORK = Arguments("Work")
 
 
-class _Phase(enum.IntEnum):
-    """A row that is split among blocks takes two launches. The same numbers are in passes.cuh."""
+@dataclass(frozen=True)
+class _Formula:
+    """The members of `struct Work` that only some passes use."""
 
-    WHOLE = 0
-    SUM_PARTS = 1
-    FINISH_PARTS = 2
+    epsilon: float = 0
+    floor: float = 0
+    offset: float = 0
+    scale: float = 1
+    operation: int = 0
 
 
 def _launches(
-    work: Pass,
-    dtype: str,
-    extent: Extent,
-    buffers: Buffers,
-    shared_limit: int,
-    *,
-    guards: tuple[float, float, float] = (0, 0, 0),
-    scale: float = 1,
-    operation: int = 0,
+    work: Pass, formula: _Formula, dtype: str, extent: Extent, buffers: Buffers, shared_limit: int, tactic: int
 ) -> list[Launch]:
-    x, dy = (*buffers.inputs, 0)[:2]
+    x = buffers.inputs[0]
+    dy = buffers.inputs[1] if len(buffers.inputs) > 1 else 0
     # Reduction's result and its gradient have one value a row, so their alignment does not matter.
-    wide = {Pass.REDUCTION: (x,), Pass.REDUCTION_BACKWARD: (x, buffers.output)}.get(work, (x, dy, buffers.output))
-    geometry = choose(work, dtype, extent, alignment_of(*wide), shared_limit)
+    if work is Pass.REDUCTION:
+        alignment = alignment_of(x)
+    elif work is Pass.REDUCTION_BACKWARD:
+        alignment = alignment_of(x, buffers.output)
+    else:
+        alignment = alignment_of(x, dy, buffers.output)
+    geometry = choose(work, dtype, extent, alignment, shared_limit)
 
-    def launch(phase: _Phase, blocks_per_row: int) -> Launch:
+    def launch(phase: int, launched_parts: int) -> Launch:
         arguments = _WORK.pack(
-            *(x, dy, buffers.output, buffers.workspace),
-            *(extent.outer, extent.width, extent.inner),
-            *(*guards, scale),
-            *(operation, phase, geometry.parts, blocks_per_row),
+            x=x,
+            dy=dy,
+            out=buffers.output,
+            partial_sums=buffers.workspace,
+            phase=phase,
+            parts=geometry.parts,
+            launched_parts=launched_parts,
+            **vars(extent),
+            **vars(formula),
         )
-        blocks = geometry.blocks // geometry.parts * blocks_per_row
+        blocks = geometry.blocks // geometry.parts * launched_parts
         return Launch(geometry.kernel, blocks, geometry.threads, geometry.shared_bytes, arguments)
 
     if geometry.parts == 1 or work is Pass.REDUCTION_BACKWARD:
-        return [launch(_Phase.WHOLE, geometry.parts)]
+        return [launch(NUMBERS["WHOLE"], geometry.parts)]
     finishers = 1 if work is Pass.REDUCTION else geometry.parts
-    return [launch(_Phase.SUM_PARTS, geometry.parts), launch(_Phase.FINISH_PARTS, finishers)]
+    return [launch(NUMBERS["SUM_PARTS"], geometry.parts), launch(NUMBERS["FINISH_PARTS"], finishers)]
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,8 @@ class L2Norm(Operation):
         start = self.axes[0] if self.axes else len(shape)
         stop = start + len(self.axes)
         extent = Extent(math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:]))
-        guards = (self.epsilon, self.floor, self.offset)
-        return _launches(self.work, dtype, extent, buffers, shared_limit, guards=guards)
+        formula = _Formula(epsilon=self.epsilon, floor=self.floor, offset=self.offset)
+        return _launches(self.work, formula, dtype, extent, buffers, shared_limit, tactic)
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,8 @@ class Reduction(Operation):
         scale = self.coeff
         if self.operation == OPERATIONS["MEAN"]:
             scale = scale / extent.width if extent.width else math.nan
-        return _launches(self.work, dtype, extent, buffers, shared_limit, scale=scale, operation=self.operation)
+        formula = _Formula(scale=scale, operation=self.operation)
+        return _launches(self.work, formula, dtype, extent, buffers, shared_limit, tactic)
 
 
 @dataclass(frozen=True)

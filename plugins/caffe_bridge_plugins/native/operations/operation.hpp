@@ -114,7 +114,7 @@ constexpr std::int32_t STANDARD_TACTIC = 1;
 using Tactics = FixedList<std::int32_t, MOST_TACTICS>;
 
 // An operation with one output. It never changes, so clones and threads may share it.
-// Any method may throw Error. Only fields() and kernels() allocate when they succeed.
+// Any method may throw Error. Only fields() allocates when it succeeds.
 class Operation {
 public:
     virtual ~Operation() = default;
@@ -143,9 +143,6 @@ public:
     // What to launch, in order, on one stream; nothing where the output is empty. It checks the shapes and the type.
     // A tactic that it does not know gives the standard plan, so an engine that a later version tuned still runs.
     Launches launches(const Shapes& shapes, DataType type, const Buffers& buffers, std::int32_t tactic) const;
-
-    // The kernels that these shapes may need, wherever the tensors turn out to lie.
-    std::vector<Kernel> kernels(const Shapes& shapes, DataType type, std::int32_t tactic) const;
 
 private:
     virtual AbstractShape shape_rule(const AbstractShapes& shapes, Arithmetic& sizes) const = 0;

@@ -1,0 +1,33 @@
+// Which L2Norm or Reduction kernel suits a shape, and with what grid: the twin of operations/geometry.py, which gives
+// the reasons. No plugin runs a backward pass, so those are left out here.
+#pragma once
+#include "planning.hpp"
+
+namespace caffe_bridge {
+
+constexpr int MOST_PARTS = 2048;
+constexpr int SUM_WORKSPACE_BYTES = MOST_PARTS * 2 * 4;
+constexpr std::int32_t LAST_SUM_TACTIC = 1;
+
+enum class Pass { L2NORM, REDUCTION };
+
+// A tensor seen as [outer, width, inner], summed over `width`. With `inner` 1, it is rows.
+struct Extent {
+    int64 outer;
+    int64 width;
+    int64 inner;
+};
+
+struct Geometry {
+    Kernel kernel;
+    int64 blocks;
+    Threads threads;
+    int64 shared_bytes;
+    // How many blocks share each sum.
+    int64 parts;
+};
+
+// The kernel and grid for a tensor whose addresses are multiples of `alignment`.
+Geometry choose(Pass pass, DataType type, const Extent& extent, int alignment, std::int32_t tactic);
+
+}  // namespace caffe_bridge
