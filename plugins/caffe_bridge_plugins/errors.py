@@ -1,14 +1,37 @@
 """What goes wrong."""
 
+from dataclasses import dataclass
+
 
 class PluginError(Exception):
     """A plugin or kernel cannot do what was asked. The message gives cause and remedy."""
 
 
+@dataclass(frozen=True)
+class Misfit:
+    """Something that is missing from an installation or does not suit the rest of it, and what mends that."""
+
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.remedy}"
+
+
+class MisfitError(PluginError):
+    """The installation is at fault."""
+
+    def __init__(self, misfit: Misfit) -> None:
+        super().__init__(misfit)
+        self.misfit = misfit
+
+
 def require(condition: object, cause: str) -> None:
+    """Raise PluginError unless the condition holds."""
     if not condition:
         raise PluginError(cause)
 
 
 def install_hint(extra: str) -> str:
+    """How to install one of our extras. `driver.extra` names the one that suits this machine."""
     return f'run `pip install ".[{extra}]"` in a clone of caffe-bridge'

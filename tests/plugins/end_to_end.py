@@ -22,7 +22,9 @@ def check_the_four_functions(shape, dtype, stream):
     """With pycuda arrays, in pycuda's current context."""
     from pycuda import gpuarray
 
-    x, dy, dy_of_sums = random(shape, dtype), random(shape, dtype, 1), random(shape[:1], dtype, 2)
+    x = random(shape, dtype)
+    dy = random(shape, dtype, seed=1)
+    dy_of_sums = random(shape[:1], dtype, seed=2)
     for ours, reference, inputs, options in [
         (plugins.l2norm, l2norm, [x], {"axes": [1], "epsilon": 0.25}),
         (plugins.l2norm_backward, l2norm_backward, [x, dy], {"axes": [1], "floor": 0.5, "offset": 0.125}),
@@ -35,24 +37,34 @@ def check_the_four_functions(shape, dtype, stream):
         assert_close(result.get(), expected, np.abs(expected).max())
 
 
-_ROIS = np.float32([[0, 1, 2, 14, 9], [1, 0, 0, 5, 17], [-1, 0, 0, 0, 0]])
+ROIS = np.float32([[0, 1, 2, 14, 9], [1, 0, 0, 5, 17], [-1, 0, 0, 0, 0]])
 _BOXES = np.abs(random((2, 1, 30, 4))) + np.float32([0, 0, 2, 2])
 _RULE = Selection(0.125, 0.5, 0.875, 1.0, 20, 12)
 PLUGIN_CASES = {
     "L2Norm": (L2Norm((1,), 0.25, 0, 0), [random((2, 9, 8), "float16")], lambda x: l2norm(x.astype(float), (1,), 0.25)),
     "Reduction": (Reduction(3, 0, 0.5), [random((2, 20000))], lambda x: reduction(x.astype(float), "SUMSQ", 0, 0.5)),
-    "ROIPooling": (ROIPooling((2, 3), 0.5), [random((2, 4, 9, 8)), _ROIS], lambda *a: roi_pool(*a, (2, 3), 0.5)),
-    "PSROIPooling": (PSROIPooling(2, 1, 0.5), [random((2, 4, 9, 8)) + 5, _ROIS], lambda *a: ps_roi_pool(*a, 2, 1, 0.5)),
+    "ROIPooling": (ROIPooling((2, 3), 0.5), [random((2, 4, 9, 8)), ROIS], lambda *a: roi_pool(*a, (2, 3), 0.5)),
+    "PSROIPooling": (PSROIPooling(2, 1, 0.5), [random((2, 4, 9, 8)) + 5, ROIS], lambda *a: ps_roi_pool(*a, 2, 1, 0.5)),
     "SelectBoxes": (SelectBoxes(*_RULE), [_BOXES, random((2, 3, 30))], lambda *a: select_boxes(*a, _RULE)),
 }
+
+
+def assert_matches(actual, expected):
+    """Indices exactly, and floats within their rounding."""
+    if expected.dtype == np.int32:
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    else:
+        assert_close(actual, expected.astype(np.float64))
 
 
 class Execution:
     """A plugin, with its tensors on a `Gpu`, taken as far as TensorRT takes it before `enqueue`."""
 
     def __init__(self, trt, gpu, operation, inputs, reference, plugin=None, shift=0):
-        shapes, dtype = [array.shape for array in inputs], inputs[0].dtype.name
-        self.gpu, self.expected = gpu, reference(*inputs)
+        shapes = [array.shape for array in inputs]
+        dtype = inputs[0].dtype.name
+        self.gpu = gpu
+        self.expected = reference(*inputs)
         self.output = (operation.output_shape(shapes, Numbers()), operation.output_dtype(dtype))
         self.descriptions = ([description(trt, shape, dtype) for shape in shapes], [description(trt, *self.output)])
         self.addresses = ([gpu.put(array, shift) for array in inputs], [gpu.put(np.zeros(*self.output))])
@@ -69,10 +81,7 @@ class Execution:
         return self.gpu.get(self.addresses[1][0], *self.output)
 
     def check(self):
-        if self.expected.dtype == np.int32:
-            np.testing.assert_array_equal(self.result(), self.expected)
-        else:
-            assert_close(self.result(), self.expected.astype(np.float64))
+        assert_matches(self.result(), self.expected)
 
 
 def check_capture(execution):

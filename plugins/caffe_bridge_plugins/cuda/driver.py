@@ -6,12 +6,20 @@ import functools
 import importlib
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from caffe_bridge_plugins.errors import PluginError, install_hint
 
-_NO_DEVICE, _STUB_LIBRARY = 100, 34
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _SHARED_MEMORY_OPT_IN = 75, 76, 97
+# Numbers of the driver's errors, and then of its device attributes.
+_STUB_LIBRARY = 34
+_NO_DEVICE = 100
+_CACHE_BYTES = 38
+_CAPABILITY_MAJOR = 75
+_CAPABILITY_MINOR = 76
+_SHARED_MEMORY_OPT_IN = 97
+# CUDA 13 dropped every GPU before Turing.
+OLDEST_OF_CUDA_13 = 75
 
 
 # Finding a GPU and entering its context go through ctypes: building an engine needs them, and needs no cuda-bindings.
@@ -37,27 +45,70 @@ def _ask_int(function: str, *arguments: object) -> int:
     return answer.value
 
 
-def gpu_problem(device: int = 0) -> str | None:
-    """Why that GPU cannot be used, as a clause; None if it can."""
+def cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver runs, such as (12, 2); None if there is no driver."""
     try:
         status = _library().cuInit(0)
     except OSError:
-        return "no NVIDIA driver was found"
+        return None
     if status == _STUB_LIBRARY:
-        return "no NVIDIA driver was found, only the CUDA toolkit's stub of one"
-    if status not in (0, _NO_DEVICE):
-        return f"the NVIDIA driver did not start ({_error_name(status)})"
-    count = 0 if status else _ask_int("cuDeviceGetCount")
-    if count == 0:
-        return "the NVIDIA driver found no GPU"
-    if not 0 <= device < count:
-        return f"there is no GPU {device}, only {'GPU 0' if count == 1 else f'GPUs 0 to {count - 1}'}"
-    return None
+        return None
+    number = _ask_int("cuDriverGetVersion")
+    return number // 1000, number % 1000 // 10
+
+
+def start_failure() -> str | None:
+    """The error of a driver that is there but does not start, as after an upgrade with no restart."""
+    if cuda_version() is None:
+        return None
+    status = _library().cuInit(0)
+    return None if status in (0, _NO_DEVICE) else _error_name(status)
+
+
+def gpu_count() -> int:
+    """How many GPUs can be used: none where the driver is missing or does not start."""
+    try:
+        has_started = _library().cuInit(0) == 0
+    except OSError:
+        return 0
+    return _ask_int("cuDeviceGetCount") if has_started else 0
+
+
+def gpu_problem(device: int = 0) -> str | None:
+    """Why that GPU cannot be used, as a clause; None if it can."""
+    count = gpu_count()
+    if 0 <= device < count:
+        return None
+    if count == 1:
+        return f"there is no GPU {device}, only GPU 0"
+    if count > 1:
+        return f"there is no GPU {device}, only GPUs 0 to {count - 1}"
+    if cuda_version() is None:
+        return "no NVIDIA driver was found"
+    if failure := start_failure():
+        return f"the NVIDIA driver did not start ({failure})"
+    return "the NVIDIA driver found no GPU"
 
 
 def require_gpu(device: int = 0) -> None:
+    """Raise PluginError unless that GPU can be used."""
     if problem := gpu_problem(device):
         raise PluginError(f"this needs a GPU, but {problem}")
+
+
+def is_jetson() -> bool:
+    """Whether this is a Jetson, whose TensorRT and CUDA come with its system."""
+    return Path("/etc/nv_tegra_release").exists()
+
+
+def extra(name: str, device: int = 0) -> str:
+    """The twin of the extra "tensorrt", "rtx", "nvrtc" or "gpu" that suits this driver and GPU."""
+    version = cuda_version()
+    has_old_driver = version is not None and version[0] < 13
+    has_old_gpu = gpu_problem(device) is None and architecture(device) < OLDEST_OF_CUDA_13
+    if not (has_old_driver or has_old_gpu):
+        return name
+    return "jetson" if is_jetson() else f"{name}-cu12"
 
 
 def _handle(device: int) -> int:
@@ -77,11 +128,29 @@ def shared_limit(device: int) -> int:
     return _ask_int("cuDeviceGetAttribute", _SHARED_MEMORY_OPT_IN, _handle(device))
 
 
-def describe(device: int) -> str:
+def cache_bytes(device: int) -> int:
+    """The size of the GPU's last cache before its memory."""
+    return _ask_int("cuDeviceGetAttribute", _CACHE_BYTES, _handle(device))
+
+
+def memory_bytes(device: int) -> int:
+    """The size of the GPU's memory."""
+    size = ctypes.c_size_t()
+    _call_library("cuDeviceTotalMem_v2", ctypes.byref(size), _handle(device))
+    return size.value
+
+
+def name_of(device: int) -> str:
+    """The GPU's product name."""
     handle = _handle(device)
     name = ctypes.create_string_buffer(256)
     _call_library("cuDeviceGetName", name, len(name), handle)
-    return f"{name.value.decode()} (sm_{architecture(device)})"
+    return name.value.decode()
+
+
+def describe(device: int) -> str:
+    """The GPU as an engine's record names it."""
+    return f"{name_of(device)} (sm_{architecture(device)})"
 
 
 def current_context() -> int:
@@ -92,6 +161,7 @@ def current_context() -> int:
 
 
 def current_device() -> int:
+    """The GPU of this thread's context."""
     return _ask_int("cuCtxGetDevice")
 
 
@@ -127,7 +197,8 @@ def bindings(part: str = "driver") -> Any:
     try:
         return importlib.import_module(f"cuda.bindings.{part}")
     except ImportError as error:
-        raise PluginError(f"running a kernel needs cuda-bindings and NVRTC; {install_hint('nvrtc')}") from error
+        remedy = install_hint(extra("nvrtc"))
+        raise PluginError(f"running a kernel needs cuda-bindings and NVRTC; {remedy}") from error
 
 
 def call(function: str, *arguments: object) -> Any:
@@ -139,9 +210,9 @@ def call(function: str, *arguments: object) -> Any:
 
 
 def device_of(address: int) -> int:
-    return int(
-        call("cuPointerGetAttribute", bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
-    )
+    """The GPU whose memory holds an address."""
+    attribute = bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call("cuPointerGetAttribute", attribute, address))
 
 
 @contextlib.contextmanager

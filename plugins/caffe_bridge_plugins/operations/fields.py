@@ -19,11 +19,13 @@ def declared(kind: type[Operation]) -> dict[str, str]:
 
 
 def encode(operation: Operation) -> dict[str, NDArray[Any]]:
+    """The fields that a saved engine holds, in order."""
     values = {FORMAT_FIELD: FORMAT_VERSION, **dataclasses.asdict(operation)}
     return {name: np.array(values[name], dtype, ndmin=1) for name, dtype in declared(type(operation)).items()}
 
 
 def decode(kind: type[Operation], arrays: Mapping[str, NDArray[Any]]) -> Operation:
+    """The operation that has these fields. Raises PluginError if one is missing or wrong."""
     # The version comes first, since a newer format explains any other surprise.
     version = _value(arrays, FORMAT_FIELD, int)
     require(
@@ -37,11 +39,14 @@ def decode(kind: type[Operation], arrays: Mapping[str, NDArray[Any]]) -> Operati
 def _value(arrays: Mapping[str, NDArray[Any]], name: str, annotation: object) -> Any:
     require(name in arrays, f"the field {name} is missing; convert the model again")
     array = np.ravel(arrays[name])
-    require(
-        array.dtype.kind in ("fi" if annotation is float else "i"),
-        f"the field {name} must hold {'numbers' if annotation is float else 'integers'}, not {array.dtype}",
-    )
-    if annotation not in (int, float):
-        return tuple(array.tolist())
+    if annotation is float:
+        require(array.dtype.kind in "fi", f"the field {name} must hold numbers, not {array.dtype}")
+        return float(_only(array, name))
+    require(array.dtype.kind == "i", f"the field {name} must hold integers, not {array.dtype}")
+    require(np.array_equal(array, array.astype(np.int32)), f"the field {name} must fit in 32 bits, not be {array}")
+    return int(_only(array, name)) if annotation is int else tuple(array.tolist())
+
+
+def _only(array: NDArray[Any], name: str) -> Any:
     require(array.size == 1, f"the field {name} must hold one value, not {array.size}")
-    return float(array[0]) if annotation is float else int(array[0])
+    return array[0]

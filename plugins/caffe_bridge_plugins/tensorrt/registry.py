@@ -15,10 +15,16 @@ _registering = threading.Lock()
 def register(runtime: str | None = None) -> None:
     """Register every plugin, before parsing an ONNX file or loading an engine. Calling it again does nothing.
 
-    `runtime` is "tensorrt" or "rtx". By default it is whichever of them the process has already imported; failing
-    that, standard TensorRT if it is installed, else TensorRT-RTX.
+    Args:
+        runtime: "tensorrt" or "rtx". By default it is whichever of them the process has already imported; failing
+            that, standard TensorRT if it is installed, else TensorRT-RTX.
+
+    Raises:
+        PluginError: The runtime is missing or too old, or already has plugins of our names, as it does once the
+            native plugin library is loaded.
     """
-    chosen = [runtimes.load(name) for name in ([runtime] if runtime else runtimes.imported())] or [runtimes.load()]
+    names = [runtime] if runtime else runtimes.imported()
+    chosen = [runtimes.load(name) for name in names] if names else [runtimes.load()]
     with _registering:
         for each in chosen:
             _register(each)
@@ -34,6 +40,7 @@ def _register(runtime: runtimes.Runtime) -> None:
             creator = creator_class(runtime.module)(kind)
             require(
                 runtime.module.get_plugin_registry().register_creator(creator, NAMESPACE),
-                f"{runtime.title} already has another plugin named {NAMESPACE}::{kind.__name__}; register only one",
+                f"{runtime.title} already has another plugin named {NAMESPACE}::{kind.__name__}; "
+                "use either the native plugin library or register(), not both",
             )
             _creators[key] = creator

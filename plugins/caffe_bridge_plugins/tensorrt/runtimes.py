@@ -6,30 +6,40 @@ import importlib.util
 import platform
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from caffe_bridge_plugins.cuda import driver
-from caffe_bridge_plugins.errors import PluginError, install_hint, require
+from caffe_bridge_plugins.cuda import compatibility, driver
+from caffe_bridge_plugins.errors import Misfit, MisfitError, PluginError, install_hint, require
 from caffe_bridge_plugins.tensorrt import soname
 
 
 @dataclass(frozen=True)
-class _Product:
+class Product:
+    """One of the two runtimes, in any version."""
+
     title: str
     module_name: str
+    wheel: str
     oldest: tuple[int, int]
 
 
 # In order of preference. TensorRT-RTX before 1.7 rejects plugin nodes.
-_PRODUCTS = {
-    "tensorrt": _Product("TensorRT", "tensorrt", (10, 3)),
-    "rtx": _Product("TensorRT-RTX", "tensorrt_rtx", (1, 7)),
+PRODUCTS = {
+    "tensorrt": Product("TensorRT", "tensorrt", "tensorrt", (10, 3)),
+    "rtx": Product("TensorRT-RTX", "tensorrt_rtx", "tensorrt-rtx", (1, 7)),
 }
+
+_VOLTA = 70
+_TURING = 75
+_LAST_FOR_VOLTA = (10, 4)
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """A runtime that has been imported. `name` is "tensorrt" or "rtx"."""
+
     name: str
     title: str
     version: str
@@ -59,45 +69,113 @@ class Runtime:
             require(accepted, f"{self.title} cannot build for {description}; use standard TensorRT")
         return description
 
+    def misfit(self, device: int) -> Misfit | None:
+        """Why it cannot use this GPU, where that is known beforehand."""
+        return compatibility.driver_misfit() or self._gpu_misfit(device) or self._cuda_misfit(device)
+
+    def _gpu_misfit(self, device: int) -> Misfit | None:
+        architecture = driver.architecture(device)
+        if architecture >= _TURING:
+            return None
+        cause = f"{self.title} {self.version} does not run on {driver.describe(device)}"
+        if architecture < _VOLTA:
+            return Misfit(cause, "use a newer GPU, or run the ONNX file in onnxruntime")
+        if self.name == "tensorrt" and _release(self.version) <= _LAST_FOR_VOLTA:
+            return None
+        install = 'run `pip install ".[tensorrt-cu12]" "tensorrt-cu12<10.5"` in a clone of caffe-bridge'
+        return Misfit(cause, _after_removing(self.name, install))
+
+    def _cuda_misfit(self, device: int) -> Misfit | None:
+        cause = compatibility.newer_than_driver(f"this {self.title}", 13)
+        # With both builds installed, it is the later one that runs, and nothing says which that was.
+        if cause and _builds(self.name, 13) and not _builds(self.name, 12):
+            return Misfit(cause, _after_removing(self.name, install_remedy(self.name, device)))
+        return None
+
 
 def imported() -> list[str]:
     """The runtimes that this process has already imported."""
-    return [name for name, product in _PRODUCTS.items() if sys.modules.get(product.module_name)]
+    return [name for name, product in PRODUCTS.items() if sys.modules.get(product.module_name)]
 
 
 def installed() -> list[str]:
-    return [name for name, product in _PRODUCTS.items() if importlib.util.find_spec(product.module_name)]
+    """The runtimes that could be imported, the preferred one first."""
+    return [name for name, product in PRODUCTS.items() if importlib.util.find_spec(product.module_name)]
 
 
 def load(name: str | None = None) -> Runtime:
     """The runtime of that name; by default standard TensorRT if it is installed, else TensorRT-RTX."""
     if name is None:
         names = installed()
-        require(names, f"TensorRT is not installed; {install_hint('tensorrt')}, or with [rtx] to build with no GPU")
+        if not names:
+            raise PluginError(
+                f"TensorRT is not installed; {install_remedy('tensorrt')}, or with [rtx] to build with no GPU"
+            )
         name = names[0]
-    require(name in _PRODUCTS, f'there is no runtime "{name}"; use "tensorrt" or "rtx"')
+    require(name in PRODUCTS, f'there is no runtime "{name}"; use "tensorrt" or "rtx"')
     return _load(name)
 
 
-def check_version(name: str, version: str) -> None:
-    product = _PRODUCTS[name]
-    require(
-        tuple(map(int, re.findall(r"\d+", version)[:2])) >= product.oldest,
-        f"{product.title} {version} is too old, as {product.oldest[0]}.{product.oldest[1]} or later is needed; "
-        f"{install_hint(name)}",
-    )
+def install_remedy(name: str, device: int = 0) -> str:
+    """How to get a build of that runtime that suits this machine."""
+    if driver.is_jetson():
+        return "install JetPack 6.1 or later, and make the environment with `python3 -m venv --system-site-packages`"
+    return install_hint(driver.extra(name, device))
+
+
+def version_misfit(name: str, version: str) -> Misfit | None:
+    """Whether that version is too old for our plugins."""
+    product = PRODUCTS[name]
+    if _release(version) >= product.oldest:
+        return None
+    oldest = ".".join(map(str, product.oldest))
+    cause = f"{product.title} {version} is too old, as {oldest} or later is needed"
+    return Misfit(cause, _after_removing(name, install_remedy(name)))
+
+
+def mixture_misfit(name: str) -> Misfit | None:
+    """Whether a runtime's builds for CUDA 12 and 13 have been installed over each other."""
+    if not (_builds(name, 12) and _builds(name, 13)):
+        return None
+    cause = f"the builds of {PRODUCTS[name].title} for CUDA 12 and 13 are both installed, and overwrite each other"
+    return Misfit(cause, _after_removing(name, install_remedy(name)))
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def _builds(name: str, cuda_major: int) -> list[str]:
+    """The installed wheels of a runtime's build for that CUDA. Only their names tell which CUDA it is for."""
+    stem = PRODUCTS[name].wheel
+    return _present(f"{stem}-cu{cuda_major}{part}" for part in ("", "-bindings", "-libs"))
+
+
+def _present(wheels: Iterable[str]) -> list[str]:
+    from importlib import metadata
+
+    return [wheel for wheel in wheels if list(metadata.distributions(name=wheel))]
+
+
+def _after_removing(name: str, remedy: str) -> str:
+    """The builds for CUDA 12 and 13 have files of the same names, so installing one does not replace the other."""
+    wheels = [*_present([PRODUCTS[name].wheel]), *_builds(name, 12), *_builds(name, 13)]
+    return f"run `pip uninstall -y {' '.join(wheels)}`, then {remedy}" if wheels else remedy
 
 
 @functools.cache
 def _load(name: str) -> Runtime:
-    product = _PRODUCTS[name]
+    product = PRODUCTS[name]
     try:
         module = importlib.import_module(product.module_name)
     except (ImportError, OSError) as error:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == product.module_name
-        cause = "is not installed" if is_absent else f"cannot be loaded ({error})"
-        raise PluginError(f"{product.title} {cause}; {install_hint(name)}") from error
-    check_version(name, module.__version__)
+        if is_absent:
+            raise MisfitError(Misfit(f"{product.title} is not installed", install_remedy(name))) from error
+        remedy = _after_removing(name, install_remedy(name))
+        raise MisfitError(Misfit(f"{product.title} cannot be loaded ({error})", remedy)) from error
+    if misfit := version_misfit(name, module.__version__):
+        raise MisfitError(misfit)
     if name == "rtx" and (sys.platform, platform.machine()) == ("linux", "x86_64"):
         _name_rtx_library()
     return Runtime(name, product.title, module.__version__, module)
@@ -108,7 +186,5 @@ def _name_rtx_library() -> None:
     try:
         soname.alias("libtensorrt_rtx.so", "libtensorrt_rtx.so.1")
     except OSError as error:
-        raise PluginError(
-            f"TensorRT-RTX's library cannot be given the name that its parser opens ({error}); "
-            "check that /proc is mounted, or use standard TensorRT"
-        ) from error
+        cause = f"TensorRT-RTX's library cannot be given the name that its parser opens ({error})"
+        raise MisfitError(Misfit(cause, "check that /proc is mounted, or use standard TensorRT")) from error

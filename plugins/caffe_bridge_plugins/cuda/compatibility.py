@@ -1,0 +1,64 @@
+"""Whether the driver, the GPU, cuda-bindings and NVRTC can run our kernels together."""
+
+from caffe_bridge_plugins.cuda import compiler, driver
+from caffe_bridge_plugins.errors import Misfit, MisfitError, PluginError, install_hint
+
+_OLDEST_CUDA = 12
+
+
+def nvrtc_version() -> tuple[int, int] | None:
+    """That of the NVRTC which cuda-bindings finds; None if either is missing."""
+    try:
+        return compiler.nvrtc_version()
+    except PluginError:
+        return None
+
+
+def driver_misfit() -> Misfit | None:
+    """What is wrong with the driver itself, if there is one."""
+    if failure := driver.start_failure():
+        return Misfit(f"the NVIDIA driver did not start ({failure})", "restart the machine, or install it again")
+    version = driver.cuda_version()
+    if version is None or version[0] >= _OLDEST_CUDA:
+        return None
+    remedy = "install JetPack 6.1 or later" if driver.is_jetson() else "install NVIDIA's driver 525 or later"
+    return Misfit(
+        f"the driver runs only CUDA {version[0]}.{version[1]}, and {_OLDEST_CUDA} is the oldest we use", remedy
+    )
+
+
+def newer_than_driver(part: str, cuda_major: int) -> str | None:
+    """Why the driver cannot run something that was made for this CUDA; None if it can, or if there is no driver."""
+    version = driver.cuda_version()
+    if version is None or cuda_major <= version[0]:
+        return None
+    return f"{part} is for CUDA {cuda_major}, but the driver runs only CUDA {version[0]}.{version[1]}"
+
+
+def kernels_misfit(device: int) -> Misfit | None:
+    """Why kernels cannot be compiled and launched on this GPU; None if they can."""
+    if misfit := driver_misfit():
+        return misfit
+    install = install_hint(driver.extra("nvrtc", device))
+    version = nvrtc_version()
+    if version is None:
+        return Misfit("running a kernel needs cuda-bindings and NVRTC, which cannot be loaded", install)
+    nvrtc = f"NVRTC {version[0]}.{version[1]}"
+    # NVRTC 13 writes a form of machine code that older drivers do not load.
+    if cause := newer_than_driver(nvrtc, version[0]):
+        return Misfit(cause, install)
+    supported = compiler.supported_architectures()
+    architecture = driver.architecture(device)
+    if architecture in supported:
+        return None
+    cause = f"{nvrtc} cannot compile for {driver.describe(device)}"
+    if architecture < min(supported):
+        return Misfit(cause, install)
+    package = "nvidia-cuda-nvrtc-cu12" if version[0] == _OLDEST_CUDA else "nvidia-cuda-nvrtc"
+    return Misfit(cause, f"run `pip install --upgrade {package}`")
+
+
+def require_kernels(device: int) -> None:
+    """Raise PluginError, with the remedy, unless kernels can be compiled and launched on this GPU."""
+    if misfit := kernels_misfit(device):
+        raise MisfitError(misfit)
