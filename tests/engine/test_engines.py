@@ -1,11 +1,16 @@
 """Building engines with the real TensorRT-RTX. Nothing here runs one."""
 
 import json
+import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from onnx import helper
 
 import caffe_bridge
 from caffe_bridge import BridgeError, EngineRecord, Options
@@ -16,6 +21,7 @@ from tests.nets import DIGITS, Case, conv, converted, inputs
 
 pytestmark = pytest.mark.rtx
 RTX = ("--runtime", "rtx")
+ROI_POOLING = Case("forks/roipooling_scaled").files[0].read_text()
 
 
 @pytest.fixture
@@ -35,7 +41,11 @@ def test_build_prints_and_records_its_runtime_plugins_and_profile(digits, cli, h
     fused = cli(
         "build", "net.onnx", "-o", "net.engine", *RTX, "--plugins", "all", "--workspace", "1G", "--tf32", *shapes
     )
-    assert "Plugins: L2Norm, Reduction (3 layers)" in fused.out and "not in trtexec" in fused.out
+    assert "Plugins: L2Norm, Reduction (3 layers)" in fused.out
+    assert "caffe-bridge plugin-library -o libcaffe_bridge_plugins.so" in fused.out and "register()" in fused.out
+    assert "plugin-library" not in plain.out
+    for printed in (plain.out, fused.out):
+        assert "--loadEngine" not in printed and "Triton's TensorRT backend cannot" in printed
     record = json.loads((here / "net.engine.json").read_text())
     assert (record["format"], record["runtime"], record["plugins"], record["tf32"]) == (
         2,
@@ -44,6 +54,64 @@ def test_build_prints_and_records_its_runtime_plugins_and_profile(digits, cli, h
         True,
     )
     assert record["profile"]["left"] == {"min": [4, 1, 8, 8], "opt": [4, 1, 8, 8], "max": [64, 1, 8, 8]}
+
+
+@pytest.mark.parametrize(
+    ("plugins", "command"),
+    [
+        ("none", "trtexec --loadEngine='my net.engine'"),
+        ("all", "trtexec --loadEngine='my net.engine' --dynamicPlugins=./libcaffe_bridge_plugins.so"),
+    ],
+)
+def test_an_engine_of_standard_tensorrt_comes_with_its_trtexec_command(plugins, command, digits, cli, monkeypatch):
+    record = caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx", plugins=plugins)
+    standard = replace(record, runtime="tensorrt", runtime_version="10.3.0")
+    monkeypatch.setattr(caffe_bridge, "build", lambda *_, **__: standard, raising=False)
+    assert cli("build", "net.onnx", "-o", "my net.engine").out.splitlines()[-1].strip() == command
+
+
+def test_random_weights_are_warned_of(here, cli):
+    for options, is_warned in [(Options(random_weights=True), True), (Options(), False)]:
+        caffe_bridge.convert(*DIGITS[: 1 if is_warned else 2], output="net.onnx", options=options)
+        result = cli("build", "net.onnx", "-o", "net.engine", *RTX)
+        assert result.status == 0
+        assert ("warning: net.onnx: it was converted with --random-weights" in result.err) == is_warned
+
+
+def test_roi_pooling_in_standard_ops_gets_its_true_cause(here):
+    converted(here, ROI_POOLING, standard_ops=True)
+    with pytest.raises(BridgeError, match=r"\(ROIPooling\): .* no MaxRoiPool, .*convert again without that option"):
+        caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx")
+
+
+def foreign_file(op_type, inputs):
+    """Someone else's model of one node, whose doc string looks like one of ours."""
+    node = helper.make_node(op_type, inputs, ["y"], "mine", 'layer "not ours"')
+    values = {name: helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [3, 3]) for name in "xy"}
+    graph = helper.make_graph([node], "graph", [values["x"]], [values["y"]])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), "net.onnx")
+
+
+def test_an_op_that_tensorrt_lacks_is_named_by_its_node(here):
+    foreign_file("Det", ["x"])
+    with pytest.raises(BridgeError, match=r'net.onnx: node "mine" \(Det\): .* cannot build it \(it has no Det op\)'):
+        caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx")
+
+
+def test_a_plugins_own_refusal_is_the_message(here):
+    converted(here, ROI_POOLING)
+    model = onnx.load("net.onnx")
+    [version] = [each for node in model.graph.node for each in node.attribute if each.name == "format_version"]
+    version.i = 99
+    onnx.save(model, "net.onnx")
+    with pytest.raises(BridgeError, match=r"caffe_bridge::ROIPooling: its fields are in format 99, .*upgrade"):
+        caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx")
+
+
+def test_numpy_integers_are_shapes_too(digits):
+    largest = {"left": np.array([5, 1, 8, 8])}
+    record = caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx", max_shapes=largest)
+    assert record.profile["left"].max == (5, 1, 8, 8)
 
 
 def test_a_reductions_coeff_goes_into_its_plugin(here):
@@ -80,11 +148,7 @@ def test_bad_options_leave_an_earlier_engine(arguments, cause, digits, cli, here
     ("text", "plugins", "cause"),
     [
         (Case("bvlc/filter_selector").files[0].read_text(), "needed", r'layer "filter_out" \(Filter\)'),
-        (
-            Case("forks/roipooling_scaled").files[0].read_text(),
-            "none",
-            r'layer "\w+" \(ROIPooling\).*only with our plugin',
-        ),
+        (ROI_POOLING, "none", r'layer "\w+" \(ROIPooling\).*only with our plugin'),
         (ROWS["convolution_4d"], "needed", r'layer "y" \(Convolution\)'),
         (unary("ArgMax", (1, 5000), "argmax_param { top_k: 4000 }"), "needed", r'layer "y" \(ArgMax\).*3840'),
     ],
@@ -102,11 +166,12 @@ def test_a_timing_cache_is_written_and_read_again(digits, cli, here):
     assert (here / "times").stat().st_size
 
 
-def test_external_data_builds_from_another_folder(here, monkeypatch):
+@pytest.mark.parametrize("folder", ["models", os.fsdecode(b"mod\xe8les")], ids=["ASCII", "Latin-1"])
+def test_external_data_builds_from_another_folder(folder, here, monkeypatch):
     monkeypatch.setattr(limits, "ONNX_BYTES", 20_000)
-    (here / "models").mkdir()
-    assert len(caffe_bridge.convert(*DIGITS, output="models/net.onnx").files) == 2
-    assert caffe_bridge.build("models/net.onnx", output="net.engine", runtime="rtx").inputs[0].name == "left"
+    (here / folder).mkdir()
+    assert len(caffe_bridge.convert(*DIGITS, output=f"{folder}/net.onnx").files) == 2
+    assert caffe_bridge.build(f"{folder}/net.onnx", output="net.engine", runtime="rtx").inputs[0].name == "left"
 
 
 @pytest.mark.skipif(driver.gpu_problem() is None, reason="this machine has a GPU")

@@ -15,15 +15,18 @@ from caffe_bridge.artifacts.onnx_record import check_format
 from caffe_bridge.core.ports import Port, Range
 from caffe_bridge.core.shapes import show
 from caffe_bridge.support import files
-from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge.support.errors import BridgeError, log, quoted
 from caffe_bridge_plugins import PluginError
 from caffe_bridge_plugins.tensorrt import runtimes
 
 FORMAT = 2
-_TITLES = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
+_LARGEST_RECORD = 2**24
+# The versions of TensorRT whose bindings misread a plugin's fields under NumPy 2.
+_MISREADING_VERSIONS = tuple(f"10.{minor}." for minor in range(3, 16))
 
 
 def path_beside(engine: Path) -> Path:
+    """Where an engine's record lies."""
     return engine.with_name(f"{engine.name}.json")
 
 
@@ -50,18 +53,33 @@ class EngineRecord:
 
     @property
     def description(self) -> Description:
+        """What the engine knows of the model, as its ONNX file did."""
         return Description(**{field.name: getattr(self, field.name) for field in fields(Description)})
 
     @property
     def built_with(self) -> str:
-        return f"{_TITLES.get(self.runtime, self.runtime)} {self.runtime_version}"
+        """The runtime's title and version."""
+        product = runtimes.PRODUCTS.get(self.runtime)
+        return f"{product.title if product else self.runtime} {self.runtime_version}"
 
     def dumps(self) -> str:
+        """The record as its file holds it."""
         profile = {name: bounds._asdict() for name, bounds in self.profile.items()}
         return json.dumps({"format": FORMAT, **asdict(self), "profile": profile}, indent=2) + "\n"
 
     @staticmethod
     def of(engine: Path) -> EngineRecord:
+        """Read the record that lies beside an engine.
+
+        Args:
+            engine: The engine itself, and not its record.
+
+        Returns:
+            Its record, of whichever format.
+
+        Raises:
+            BridgeError: Either file is missing or damaged, or the record is that of another engine.
+        """
         if not files.head(engine).startswith(ENGINE_MAGIC):
             raise BridgeError(f"{engine}: is not a TensorRT engine; make one with `build`")
         path = path_beside(engine)
@@ -69,7 +87,7 @@ class EngineRecord:
             raise BridgeError(
                 f"{engine}: its record {path.name} is not beside it; keep the two together, or build again"
             )
-        files.head(path, 2**24)
+        files.head(path, _LARGEST_RECORD)
         try:
             record = _from_json(json.loads(path.read_bytes()), path)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -81,6 +99,7 @@ class EngineRecord:
         return record
 
     def matching_runtime(self, engine: Path) -> runtimes.Runtime:
+        """The runtime that can load the engine. Raises BridgeError if it is not installed."""
         try:
             return runtimes.load(self.runtime)
         except PluginError as error:
@@ -89,6 +108,7 @@ class EngineRecord:
             ) from error
 
     def why_it_may_not_load(self, runtime: str, gpu: str) -> str:
+        """The likeliest cause and its remedy, once this runtime has failed to load the engine on this GPU."""
         remedy = f"build it again here from {quoted(self.source)}"
         if runtime != self.built_with:
             return f"it was built with {self.built_with}, and this is {runtime}; {remedy}"
@@ -97,6 +117,7 @@ class EngineRecord:
         return "TensorRT cannot load it; the GPU may lack memory"
 
     def check_profile(self, shapes: Mapping[str, tuple[int, ...]], engine: Path) -> None:
+        """Raise BridgeError unless the engine takes inputs of these shapes."""
         for name, bounds in self.profile.items():
             if not bounds.holds(shapes[name]):
                 raise BridgeError(
@@ -117,7 +138,21 @@ def _from_json(stored: dict[str, Any], path: Path) -> EngineRecord:
     if stored.get("preprocessing"):
         stored["preprocessing"] = Preprocessing.from_json(stored["preprocessing"])
     record = EngineRecord(**stored)
-    return _with_output_kinds(record) if version == 1 else record
+    if version > 1:
+        return record
+    _warn_of_misread_fields(record, path)
+    return _with_output_kinds(record)
+
+
+def _warn_of_misread_fields(record: EngineRecord, path: Path) -> None:
+    """The release that wrote format 1 trusted those bindings, and the engine does not show whether they failed it."""
+    if "ROIPooling" in record.plugins and record.runtime_version.startswith(_MISREADING_VERSIONS):
+        log.warning(
+            "%s: an earlier caffe-bridge built this engine with %s. If it ran under NumPy 2, a ROIPooling whose "
+            "pooled_h and pooled_w differ was made square; if yours differ, build it again",
+            path,
+            record.built_with,
+        )
 
 
 def _with_output_kinds(record: EngineRecord) -> EngineRecord:

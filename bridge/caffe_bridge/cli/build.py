@@ -1,5 +1,7 @@
 """The arguments of `build`, and its result as text."""
 
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,8 @@ from caffe_bridge.support.errors import counted
 
 if TYPE_CHECKING:
     from caffe_bridge import EngineRecord
+
+_LIBRARY = "libcaffe_bridge_plugins.so"
 
 
 def build(
@@ -36,7 +40,7 @@ def build(
 ) -> None:
     """Build a TensorRT engine, and write its record beside it."""
     check_choice("--runtime", runtime, (None, "tensorrt", "rtx"))
-    words: dict[str, Any] = {"plugins": plugins, "runtime": runtime}
+    choices: dict[str, Any] = {"plugins": plugins, "runtime": runtime}
     record = caffe_bridge.build(
         model,
         output=output,
@@ -47,22 +51,34 @@ def build(
         workspace=parsing.size("--workspace", workspace),
         timing_cache=timing_cache,
         device=device,
-        **words,
+        **choices,
     )
     _print_engine(record, output, is_default_profile=not (min_shape or opt_shape or max_shape))
 
 
 def _print_engine(record: "EngineRecord", path: Path, is_default_profile: bool) -> None:
     say(f"Wrote {path} and {path.name}.json", f"Runtime: {record.built_with}, for {record.target}")
+    title = "Profile (default)" if is_default_profile else "Profile"
     for name, bounds in record.profile.items():
-        say(
-            f"Profile{' (default)' * is_default_profile}: {name} min {show(bounds.min)}, opt {show(bounds.opt)}, max "
-            f"{show(bounds.max)}"
-        )
+        say(f"{title}: {name} min {show(bounds.min)}, opt {show(bounds.opt)}, max {show(bounds.max)}")
     if record.plugins:
-        say(
-            f"Plugins: {', '.join(record.plugins)} ({counted(record.plugin_layers, 'layer')})",
-            "It loads only in Python, after caffe_bridge_plugins.register(): not in trtexec, C++ or DeepStream",
-        )
+        say(f"Plugins: {', '.join(record.plugins)} ({counted(record.plugin_layers, 'layer')})")
     else:
         say("Plugins: none")
+    say("To load it:", *(f"  {line}" for line in _ways_to_load(record, shlex.quote(str(path)))))
+
+
+def _ways_to_load(record: "EngineRecord", engine: str) -> Iterator[str]:
+    yield f"caffe-bridge run {engine} --time"
+    trtexec = f"trtexec --loadEngine={engine}"
+    if record.plugins:
+        yield "In your own Python, call caffe_bridge_plugins.register() first."
+        yield "Any other program must first load the plugin library, as docs/native.md shows. This makes it:"
+        yield f"caffe-bridge plugin-library -o {_LIBRARY}"
+        trtexec += f" --dynamicPlugins=./{_LIBRARY}"
+    else:
+        yield f"Any program that has {record.built_with} can load it."
+    if record.runtime == "rtx":
+        yield "trtexec, DeepStream and Triton's TensorRT backend cannot: for those, build with --runtime tensorrt."
+    else:
+        yield trtexec

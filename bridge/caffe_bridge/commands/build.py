@@ -8,18 +8,21 @@ from typing import Literal, get_args
 
 import caffe_bridge_plugins
 from caffe_bridge.artifacts import onnx_file
+from caffe_bridge.artifacts.description import RANDOM_WEIGHTS_WARNING
 from caffe_bridge.artifacts.engine_record import EngineRecord, path_beside
 from caffe_bridge.artifacts.kinds import kind_of
+from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.core.options import check_choice
 from caffe_bridge.engine import builder, profiles, rewrite, session
 from caffe_bridge.engine.profiles import Shapes
-from caffe_bridge.support import files
-from caffe_bridge.support.errors import BridgeError
+from caffe_bridge.support import arguments, files
+from caffe_bridge.support.errors import BridgeError, log
 from caffe_bridge.support.files import PathLike
 from caffe_bridge_plugins.cuda import driver
 from caffe_bridge_plugins.tensorrt import runtimes
 
 
+@arguments.checked
 def build(
     model: PathLike,
     *,
@@ -34,48 +37,94 @@ def build(
     timing_cache: PathLike | None = None,
     device: int | None = None,
 ) -> EngineRecord:
-    """Build a TensorRT engine from an ONNX file, and write its record beside it. `workspace` is in bytes."""
+    """Build a TensorRT engine from an ONNX file, and write its record beside it.
+
+    Args:
+        model: The ONNX file. The engine has its precision.
+        output: The engine to write. Its record gets the same name with ".json" added.
+        plugins: Use our plugins only where TensorRT "needed" one, for "all" ops that have one, or for "none".
+        min_shapes: The smallest shape of each varying input, by name. By default its batch is 1.
+        opt_shapes: The shapes to tune for. By default they are those that the model was converted with.
+        max_shapes: The largest shapes. By default a batch of 16, and twice the size on any other varying axis.
+        runtime: By default standard TensorRT if it is installed, else TensorRT-RTX.
+        tf32: Allow TF32 arithmetic, which is faster and changes the numbers.
+        workspace: The most scratch memory, in bytes.
+        timing_cache: A file of timings, which is read if it exists and then written.
+        device: The GPU to build for. By default GPU 0, or with TensorRT-RTX any RTX card, which needs no GPU.
+
+    Returns:
+        The engine's record.
+
+    Raises:
+        BridgeError: An argument or the file is bad, the installation does not suit the GPU, or TensorRT cannot build
+            a layer. An earlier engine of that name is then left as it was.
+    """
     check_choice("--plugins", plugins, get_args(rewrite.Plugins))
-    source, engine, cache = Path(model), Path(output), None if timing_cache is None else Path(timing_cache)
+    if workspace is not None and not 0 <= workspace < 2**63:
+        raise BridgeError(f"--workspace: must be from 0 to 2^63 bytes, not {workspace:,}")
+    source = Path(model)
+    engine = Path(output)
+    cache = None if timing_cache is None else Path(timing_cache)
     if kind_of(source) != "onnx":
         raise BridgeError(f"{source}: is not an ONNX file; make one with `convert`, and build that")
     file = onnx_file.read(source)
-    for path in filter(None, [engine, path_beside(engine), cache]):
-        files.check_output(path, [source, *file.data_files])
-    if cache and cache.resolve() in (engine.resolve(), path_beside(engine).resolve()):
-        raise BridgeError(f"{cache}: is also the engine or its record; give the timing cache a name of its own")
+    _check_outputs(file, engine, cache)
     profile = profiles.profile(file.inputs, min_shapes or {}, opt_shapes or {}, max_shapes or {})
-    wanted = rewrite.rewrite(file, plugins)
-    cached = None if cache is None else cache.read_bytes() if cache.exists() else b""
+    plugin_nodes = rewrite.rewrite(file, plugins)
+    description = file.description
+    if description.random_weights:
+        log.warning("%s: %s", source, RANDOM_WEIGHTS_WARNING)
 
     with session.plugin_errors(), contextlib.ExitStack() as stack:
         chosen = runtimes.load(runtime)
-        if device is not None or not chosen.builds_without_gpu:
-            if problem := driver.gpu_problem(device or 0):
+        if device is None and not chosen.builds_without_gpu:
+            device = 0
+        if device is not None:
+            if problem := driver.gpu_problem(device):
                 raise BridgeError(f"this build needs a GPU, and {problem}; --runtime rtx with no --device needs none")
-            stack.enter_context(driver.primary_context(device or 0))
-        if wanted:
+            # Standard TensorRT runs each plugin as it builds. TensorRT-RTX runs none.
+            session.require_fit(chosen, device, runs_plugins=bool(plugin_nodes) and not chosen.builds_without_gpu)
+            stack.enter_context(driver.primary_context(device))
+        if plugin_nodes:
             caffe_bridge_plugins.register(chosen.name)
-        built = builder.build(file, chosen, builder.Settings(profile, tf32, workspace, cached, device))
-    if built.plugin_layers != wanted.total():
+        built = builder.build(file, chosen, builder.Settings(profile, tf32, workspace, _timings(cache), device))
+    if built.plugin_layers != plugin_nodes.total():
         raise BridgeError(
-            f"{source}: {chosen.title} made {built.plugin_layers} plugin layers of {wanted.total()} plugin nodes, so "
-            "no engine was written"
+            f"{source}: {chosen.title} made {built.plugin_layers} plugin layers of {plugin_nodes.total()} plugin "
+            "nodes, so no engine was written"
         )
 
     inputs = tuple(replace(port, example=profile[port.name].opt) if port.varies else port for port in file.inputs)
     record = EngineRecord(
-        **vars(replace(file.description, inputs=inputs)),
+        **vars(replace(description, inputs=inputs)),
         runtime=chosen.name,
         runtime_version=chosen.version,
         target=built.target,
         source=source.name,
         tf32=tf32,
         profile=profile,
-        plugins=tuple(sorted(wanted)),
+        plugins=tuple(sorted(plugin_nodes)),
         plugin_layers=built.plugin_layers,
         sha256=hashlib.sha256(built.plan).hexdigest(),
     )
+    _write(built, record, engine, cache)
+    return record
+
+
+def _check_outputs(file: OnnxFile, engine: Path, cache: Path | None) -> None:
+    for path in filter(None, [engine, path_beside(engine), cache]):
+        files.check_output(path, [file.path, *file.data_files])
+    if cache and cache.resolve() in (engine.resolve(), path_beside(engine).resolve()):
+        raise BridgeError(f"{cache}: is also the engine or its record; give the timing cache a name of its own")
+
+
+def _timings(cache: Path | None) -> bytes | None:
+    if cache is None:
+        return None
+    return cache.read_bytes() if cache.exists() else b""
+
+
+def _write(built: builder.Built, record: EngineRecord, engine: Path, cache: Path | None) -> None:
     # Both are written out before either takes its real name.
     with files.replacing(path_beside(engine)) as record_file:
         record_file.write(record.dumps().encode())
@@ -85,4 +134,3 @@ def build(
     if cache and built.timing_cache is not None:
         with files.replacing(cache) as cache_file:
             cache_file.write(built.timing_cache)
-    return record

@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
-import onnx
-
 from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.core.ports import Range
-from caffe_bridge.engine import rewrite, session
-from caffe_bridge.support import progress
+from caffe_bridge.engine import gaps, session
+from caffe_bridge.support import files, progress
 from caffe_bridge.support.errors import BridgeError
 from caffe_bridge_plugins.tensorrt.runtimes import Runtime
 
-_REMEDY = "cut the net before it with `convert --to`, or run the ONNX file in onnxruntime"
-_MOST_TOP_K = 3840
+# A node's name that is shorter than this would be found in any message.
+_SHORTEST_TELLING_NAME = 3
 
 
 @dataclass(frozen=True)
 class Settings:
+    """How to build. `device` is None for an engine that is built with no GPU; `timing_cache` is empty for a new one."""
+
     profile: dict[str, Range]
     tf32: bool
     workspace: int | None
@@ -27,6 +27,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Built:
+    """A serialised engine, and what TensorRT told of it."""
+
     plan: bytes
     target: str
     plugin_layers: int
@@ -34,81 +36,78 @@ class Built:
 
 
 def build(file: OnnxFile, runtime: Runtime, settings: Settings) -> Built:
-    _refuse_known_gaps(file, runtime)
-    trt, messages = runtime.module, session.Messages(runtime)
-    try:
-        builder = trt.Builder(messages.logger)
-    except TypeError as error:  # how the bindings report a null builder
-        raise BridgeError(f"{runtime.title} cannot start{messages.first()}") from error
+    """Build the file's model as it now is in memory. Raises BridgeError if TensorRT cannot."""
+    gaps.refuse(file, runtime.title)
+    trt = runtime.module
+    messages = session.Messages(runtime, uses_gpu=settings.device is not None)
+    builder = messages.start(trt.Builder, runtime.title)
     network = builder.create_network(runtime.network_flags)
     parser = trt.OnnxParser(network, messages.logger)
-    if not parser.parse(file.model.SerializeToString(), str(file.path.absolute())):
-        raise BridgeError(*_parse_errors(file, runtime, parser, messages))
+    # The parser uses the path only to find the folder of any external data.
+    with files.utf8_name(file.path.parent) as folder:
+        if not parser.parse(file.model.SerializeToString(), f"{folder}/model.onnx"):
+            raise BridgeError(_parse_error(file, runtime, parser, messages))
     plugin_layers = sum(network.get_layer(index).type == trt.LayerType.PLUGIN_V3 for index in range(network.num_layers))
 
-    config = builder.create_builder_config()
+    config = _config(trt, builder, settings)
     target = runtime.target(config, settings.device)
-    (config.set_flag if settings.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
+    cache = None if settings.timing_cache is None else _attach_cache(config, settings.timing_cache, messages)
+    with progress.task("Building the engine"):
+        plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise BridgeError(_build_error(file, runtime, settings, messages))
+    timings = None if cache is None else bytes(config.get_timing_cache().serialize())
+    return Built(bytes(plan), target, plugin_layers, timings)
+
+
+def _config(trt: Any, builder: Any, settings: Settings) -> Any:
+    config = builder.create_builder_config()
+    if settings.tf32:
+        config.set_flag(trt.BuilderFlag.TF32)
+    else:
+        config.clear_flag(trt.BuilderFlag.TF32)
     if settings.workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
-    cache = None if settings.timing_cache is None else config.create_timing_cache(settings.timing_cache)
-    if settings.timing_cache is not None and (cache is None or not config.set_timing_cache(cache, False)):
-        raise BridgeError(f"--timing-cache: it is damaged, or from another GPU or version; delete it{messages.first()}")
     if settings.profile:
         profile = builder.create_optimization_profile()
         for name, bounds in settings.profile.items():
             profile.set_shape(name, *bounds)
         config.add_optimization_profile(profile)
-
-    with progress.task("Building the engine"):
-        plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        hint = "; if the net cannot take every shape of the profile, give --min-shape and --max-shape" * bool(
-            settings.profile
-        )
-        raise BridgeError(
-            f"{file.path}: {_culprit(file, messages)}{runtime.title} cannot build it{messages.first()}{hint}"
-        )
-    return Built(
-        bytes(plan), target, plugin_layers, None if cache is None else bytes(config.get_timing_cache().serialize())
-    )
+    return config
 
 
-def _refuse_known_gaps(file: OnnxFile, runtime: Runtime) -> None:
-    """TensorRT finds these late, or in words that name no layer."""
-    graph, problems = file.model.graph, []
-    small = {each.name: each for each in graph.initializer if list(each.dims) == [1]}
-    for node in graph.node:
-        cause = ""
-        if node.op_type == "NonZero":
-            cause = "its shapes depend on its data, and an engine's must follow from its inputs' shapes"
-        elif (
-            node.op_type == "TopK"
-            and node.input[1] in small
-            and onnx.numpy_helper.to_array(small[node.input[1]])[0] > _MOST_TOP_K
-        ):
-            cause = f"{runtime.title} takes a top_k of at most {_MOST_TOP_K}"
-        if cause:
-            problems.append(f"{file.path}: {rewrite.label(node)}: {cause}; {_REMEDY}")
-    if problems:
-        raise BridgeError(*problems)
+def _attach_cache(config: Any, stored: bytes, messages: session.Messages) -> Any:
+    """The cache, which must outlive the build."""
+    cache = config.create_timing_cache(stored)
+    if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
+        raise BridgeError(f"--timing-cache: it is damaged, or from another GPU or version; delete it{messages.first()}")
+    return cache
 
 
-def _parse_errors(file: OnnxFile, runtime: Runtime, parser: Any, messages: session.Messages) -> list[str]:
+def _parse_error(file: OnnxFile, runtime: Runtime, parser: Any, messages: session.Messages) -> str:
     """The first error only: the later ones are of nodes that lost their input to it."""
     if not parser.num_errors:
-        return [f"{file.path}: {runtime.title} cannot read it{messages.first()}"]
+        return f"{file.path}: {runtime.title} cannot read it{messages.first()}"
     error = parser.get_error(0)
     node = next((node for node in file.model.graph.node if node.name and node.name == error.node_name()), None)
-    place = f"{rewrite.label(node)}: " if node else ""
-    return [f"{file.path}: {place}{runtime.title} cannot build it ({' '.join(error.desc().split())}); {_REMEDY}"]
+    place = file.path if node is None else gaps.place(file, node)
+    if messages.plugin_failure:
+        return f"{place}: {messages.plugin_failure}"
+    cause = " ".join(error.desc().split())
+    # For an op that it lacks altogether, the parser's whole description is the failed condition.
+    if cause == "false":
+        cause = f"it has no {error.node_operator()} op"
+    return f"{place}: {runtime.title} cannot build it ({cause}); {gaps.GENERAL_REMEDY}"
 
 
-def _culprit(file: OnnxFile, messages: session.Messages) -> str:
-    """The layer whose node TensorRT's first error names."""
+def _build_error(file: OnnxFile, runtime: Runtime, settings: Settings, messages: session.Messages) -> str:
+    """It names the layer of the node that TensorRT's first error names."""
+    first_error = next(iter(messages.errors), "")
     named = [
-        node
-        for node in file.model.graph.node
-        if len(node.name) > 2 and messages.errors and node.name in messages.errors[0]
+        node for node in file.model.graph.node if len(node.name) >= _SHORTEST_TELLING_NAME and node.name in first_error
     ]
-    return f"{rewrite.label(max(named, key=lambda node: len(node.name)))}: " if named else ""
+    place = gaps.place(file, max(named, key=lambda node: len(node.name))) if named else file.path
+    problem = f"{place}: {runtime.title} cannot build it{messages.first()}"
+    if settings.profile:
+        problem += "; if the net cannot take every shape of the profile, give --min-shape and --max-shape"
+    return problem

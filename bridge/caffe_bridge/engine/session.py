@@ -7,15 +7,31 @@ from typing import Any
 
 from caffe_bridge.support.errors import BridgeError
 from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.cuda import compatibility
+from caffe_bridge_plugins.tensorrt import failures, lifetime
 from caffe_bridge_plugins.tensorrt.runtimes import Runtime
+
+_LONGEST_MESSAGE = 500
+# TensorRT's log has no codes but in its text. These are its spellings of cudaErrorInsufficientDriver.
+_OLD_DRIVER_MARKS = ("cudaError 35", "failure with error: 35", "CUDA driver version is insufficient")
+_OLD_DRIVER_REMEDY = "the NVIDIA driver is too old for this TensorRT, and `caffe-bridge doctor` says what to install"
 
 
 @contextlib.contextmanager
 def plugin_errors() -> Iterator[None]:
+    """Turn the plugin package's errors into ours."""
     try:
         yield
     except PluginError as error:
         raise BridgeError(str(error)) from error
+
+
+def require_fit(runtime: Runtime, device: int, runs_plugins: bool) -> None:
+    """Refuse, with the remedy, an installation that cannot use this GPU. TensorRT would fail later and say less."""
+    if misfit := runtime.misfit(device):
+        raise BridgeError(str(misfit))
+    if runs_plugins and (misfit := compatibility.kernels_misfit(device)):
+        raise BridgeError(f"our plugins cannot run: {misfit}")
 
 
 @functools.cache
@@ -23,24 +39,65 @@ def _logger(runtime: Runtime) -> Any:
     """TensorRT keeps the first logger that it is given for the life of the process."""
     trt = runtime.module
 
-    def log(self: Any, severity: Any, message: str) -> None:
-        # With no driver, RTX adds "cudaError 35" to every real error.
-        if int(severity) <= int(trt.ILogger.ERROR) and "cudaError 35" not in message:
-            self.errors.append(" ".join(message.split()))
+    class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
 
-    logger = type("Logger", (trt.ILogger,), {"log": log})()
-    logger.errors = []
-    return logger
+        def log(self, severity: Any, message: str) -> None:
+            # Some versions only warn of the driver, and then fail without a word.
+            if int(severity) <= int(trt.ILogger.ERROR) or _blames_driver(message):
+                self.errors.append(" ".join(message.split()))
+
+    return Logger()
+
+
+def _blames_driver(message: str) -> bool:
+    return any(mark in message for mark in _OLD_DRIVER_MARKS)
 
 
 class Messages:
-    """The errors that TensorRT logs from now on."""
+    """The errors that TensorRT logs and that our plugins raise, from now on."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, uses_gpu: bool) -> None:
         self.logger = _logger(runtime)
-        self.errors: list[str] = self.logger.errors
-        self.errors.clear()
+        self._uses_gpu = uses_gpu
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget the errors so far."""
+        self.logger.errors.clear()
+        failures.recent.clear()
+
+    @property
+    def errors(self) -> list[str]:
+        """TensorRT's own. In a build that needs no GPU it also blames the driver for each, which means nothing."""
+        return [message for message in self.logger.errors if self._uses_gpu or not _blames_driver(message)]
+
+    @property
+    def plugin_failure(self) -> str | None:
+        """The first error of one of our plugins."""
+        return next(iter(failures.recent), None)
 
     def first(self) -> str:
         """The end of a sentence. The first error is the cause, and later ones follow from it."""
-        return f" (TensorRT says: {self.errors[0][:500]})" if self.errors else ""
+        if self.plugin_failure:
+            return f" ({self.plugin_failure})"
+        errors = self.errors
+        if not errors:
+            return ""
+        if about_driver := next(filter(_blames_driver, errors), None):
+            return f" (TensorRT says: {about_driver[:_LONGEST_MESSAGE]}); {_OLD_DRIVER_REMEDY}"
+        return f" (TensorRT says: {errors[0][:_LONGEST_MESSAGE]})"
+
+    def start(self, factory: Any, title: str) -> Any:
+        """A new Builder or Runtime. Raises BridgeError if TensorRT cannot make one."""
+        try:
+            made = factory(self.logger)
+        except TypeError as error:  # how the bindings report a null pointer
+            raise BridgeError(f"{title} cannot start{self.first()}") from error
+        if self.errors:
+            # Where CUDA does not start, a Runtime may come back half made, and crash when it is used or freed.
+            lifetime.keep_for_ever(made)
+            raise BridgeError(f"{title} cannot start{self.first()}")
+        return made

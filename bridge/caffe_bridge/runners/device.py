@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,6 +13,18 @@ from numpy.typing import DTypeLike, NDArray
 from caffe_bridge.support.errors import BridgeError, quoted
 from caffe_bridge_plugins.cuda import driver, pycuda_launcher
 from caffe_bridge_plugins.errors import install_hint
+
+
+class Memory(Protocol):
+    """What an engine's runner asks of a GPU. `Device` says what each method does."""
+
+    @property
+    def stream_handle(self) -> int: ...
+    def current(self) -> contextlib.AbstractContextManager[None]: ...
+    def reserve(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> int: ...
+    def upload(self, name: str, array: NDArray[Any]) -> int: ...
+    def download(self, name: str) -> None: ...
+    def finish(self) -> dict[str, NDArray[Any]]: ...
 
 
 @dataclass
@@ -54,7 +66,8 @@ class Device:
             import pycuda.driver
         except ImportError as error:
             cause = "is not installed" if error.name == "pycuda" else f"cannot be loaded ({error})"
-            raise BridgeError(f"running an engine needs pycuda, which {cause}; {install_hint('gpu')}") from error
+            remedy = install_hint(driver.extra("gpu", self.index))
+            raise BridgeError(f"running an engine needs pycuda, which {cause}; {remedy}") from error
         self._cuda = pycuda.driver
         with self._explained("be opened"), contextlib.ExitStack() as context:
             context.enter_context(self.current())
@@ -80,6 +93,7 @@ class Device:
 
     @property
     def stream_handle(self) -> int:
+        """Its stream, as TensorRT takes one."""
         return int(self._stream.handle)
 
     def reserve(self, name: str, shape: Sequence[int], dtype: DTypeLike) -> int:
@@ -92,7 +106,8 @@ class Device:
             if name not in self._buffers:
                 self._buffers[name] = _Buffer(self._cuda.mem_alloc(size), self._cuda.pagelocked_empty(size, np.uint8))
         buffer = self._buffers[name]
-        buffer.shape, buffer.dtype = tuple(shape), dtype
+        buffer.shape = tuple(shape)
+        buffer.dtype = dtype
         return int(buffer.on_device)
 
     def upload(self, name: str, array: NDArray[Any]) -> int:
@@ -117,7 +132,8 @@ class Device:
 
     def finish(self) -> dict[str, NDArray[Any]]:
         """Wait for the stream, and return copies of what was downloaded since the last call."""
-        names, self._downloads = self._downloads, []
+        names = self._downloads
+        self._downloads = []
         with self._explained("finish its work"):
             self._wait()
         return {name: self._buffers[name].array.copy() for name in names}

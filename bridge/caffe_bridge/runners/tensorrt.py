@@ -1,40 +1,64 @@
 """A TensorRT engine on the GPU, with pycuda's context, stream and buffers. This has not run on a GPU."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import caffe_bridge_plugins
 from caffe_bridge.artifacts.engine_record import EngineRecord
+from caffe_bridge.core.ports import Port
 from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.engine import session
 from caffe_bridge.runners.base import Feeds, Runner
-from caffe_bridge.runners.device import Device
+from caffe_bridge.runners.device import Device, Memory
 from caffe_bridge.support.errors import BridgeError, quoted
 from caffe_bridge_plugins.cuda import driver
 
 
 class EngineRunner(Runner):
+    """One execution context of an engine. The Triton repositories of format 1 use this class by name."""
+
     runtime: Any
     engine: Any
     context: Any
 
-    def __init__(self, path: Path, record: EngineRecord, device: int = 0) -> None:
-        self.path, self.record, self.inputs = path, record, record.inputs
+    def __init__(
+        self,
+        path: Path,
+        record: EngineRecord,
+        device: int = 0,
+        *,
+        open_memory: Callable[[int], contextlib.AbstractContextManager[Memory]] = Device,
+    ) -> None:
+        """Load an engine.
+
+        Args:
+            path: The engine.
+            record: The record that `build` wrote beside it.
+            device: The number of the GPU.
+            open_memory: Gives that GPU's buffers and stream, by default through pycuda.
+
+        Raises:
+            BridgeError: There is no such GPU, the installation does not suit it, or TensorRT cannot load the engine.
+        """
+        self.path = path
+        self.record = record
+        self.inputs = record.inputs
+        self._bound_shapes: dict[str, tuple[int, ...]] | None = None
         if problem := driver.gpu_problem(device):
             raise BridgeError(f"{path}: an engine runs only on an NVIDIA GPU, and {problem}.")
         with contextlib.ExitStack() as stack, session.plugin_errors():
             runtime = record.matching_runtime(path)
+            session.require_fit(runtime, device, runs_plugins=bool(record.plugins))
             self.title = f"{runtime.title} {runtime.version}"
-            self.messages = session.Messages(runtime)
-            self.device = stack.enter_context(Device(device))
+            self.messages = session.Messages(runtime, uses_gpu=True)
+            self.device = stack.enter_context(open_memory(device))
             stack.callback(self._release)
             if record.plugins:
                 caffe_bridge_plugins.register(runtime.name)
-            self.runtime = runtime.module.Runtime(self.messages.logger)
+            self.runtime = self.messages.start(runtime.module.Runtime, f"{path}: {runtime.title}")
             self.engine = self.runtime.deserialize_cuda_engine(path.read_bytes())
             if self.engine is None:
                 raise self._failure(record.why_it_may_not_load(self.title, driver.describe(device)))
@@ -54,26 +78,56 @@ class EngineRunner(Runner):
         return BridgeError(f"{self.path}: {cause}{self.messages.first()}")
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
-        self.record.check_profile({name: array.shape for name, array in feeds.items()}, self.path)
-        self.messages.errors.clear()
+        """The outputs by name. Raises BridgeError if a shape is outside the engine's profile, or the run fails."""
+        shapes = {name: array.shape for name, array in feeds.items()}
+        self.messages.clear()
         with self.device.current():
-            return self._execute(feeds)
+            if shapes != self._bound_shapes:
+                self._bind(shapes)
+            for port in self.inputs:
+                self.device.upload(port.name, feeds[port.name].astype(port.dtype, copy=False))
+            if not self.context.execute_async_v3(self.device.stream_handle) or self.messages.errors:
+                raise self._failure("TensorRT failed to run it")
+            for port in self.record.outputs:
+                self.device.download(port.name)
+            return self.device.finish()
 
-    def _execute(self, feeds: Feeds) -> dict[str, Array]:
-        for name, array in feeds.items():
-            if not self.context.set_input_shape(name, array.shape):
-                raise self._failure(f"TensorRT refuses the shape {show(array.shape)} for {quoted(name)}")
-            self.context.set_tensor_address(name, self.device.upload(name, array))
+    def _bind(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        """Tell TensorRT every shape and address.
+
+        Setting either makes it prepare each plugin again, so this is done only when a shape changes. A buffer moves
+        only when it grows, so until then the addresses hold too.
+        """
+        self.record.check_profile(shapes, self.path)
+        self._bound_shapes = None
+        for port in self.inputs:
+            shape = shapes[port.name]
+            if not self.context.set_input_shape(port.name, shape):
+                raise self._failure(f"TensorRT refuses the shape {show(shape)} for {quoted(port.name)}")
+            self._place(port, shape)
         for port in self.record.outputs:
-            shape = tuple(self.context.get_tensor_shape(port.name))
-            if min(shape, default=0) < 0:
-                raise self._failure(f"the shape of {quoted(port.name)} does not follow from these inputs' shapes")
-            self.context.set_tensor_address(port.name, self.device.reserve(port.name, shape, np.dtype(port.dtype)))
-        if not self.context.execute_async_v3(self.device.stream_handle) or self.messages.errors:
-            raise self._failure("TensorRT failed to run it")
-        for port in self.record.outputs:
-            self.device.download(port.name)
-        return self.device.finish()
+            self._place(port, self._output_shape(port))
+        self._bound_shapes = shapes
+
+    def _place(self, port: Port, shape: tuple[int, ...]) -> None:
+        if not self.context.set_tensor_address(port.name, self.device.reserve(port.name, shape, port.dtype)):
+            raise self._failure(f"TensorRT refuses a buffer for {quoted(port.name)}")
+
+    def _output_shape(self, port: Port) -> tuple[int, ...]:
+        dims = self.context.get_tensor_shape(port.name)
+        # A shape that TensorRT cannot work out has a negative length, which len() refuses.
+        is_known = dims.__len__() >= 0 and min(dims, default=0) >= 0
+        if not is_known:
+            raise self._failure(f"the shape of {quoted(port.name)} does not follow from these inputs' shapes")
+        shape = tuple(dims)
+        differs = any(isinstance(recorded, int) and recorded != size for recorded, size in zip(port.shape, shape))
+        if self.record.plugins and differs:
+            raise self._failure(
+                f"it gives {quoted(port.name)} as {show(shape)}, where its ONNX file has {show(port.shape)}, so a "
+                f"plugin's fields were misread as it was built; build it again from {quoted(self.record.source)}"
+            )
+        return shape
 
     def close(self) -> None:
+        """Free the engine and its buffers."""
         self._stack.close()
