@@ -26,6 +26,11 @@ def bindings_folder(version):
     return install("tensorrt-lean-cu12-bindings", BINDINGS[version])
 
 
+def full_bindings_folder(version):
+    """The same for tensorrt_bindings, which `import tensorrt` gives. It also names the builder's libraries."""
+    return install("tensorrt-cu12-bindings", BINDINGS[version])
+
+
 def numpy_1_folder():
     """The folder to import NumPy 1 from."""
     return install("numpy", NUMPY_1)
@@ -49,5 +54,5 @@ if __name__ == "__main__":
     for name in RUNTIMES:
         runtime_library(name)
     for name in BINDINGS:
-        bindings_folder(name)
+        full_bindings_folder(name)
     numpy_1_folder()
