@@ -10,6 +10,7 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -45,6 +46,9 @@ std::map<Address, Allocation> on_device;
 std::map<Address, size_t> pinned;
 const auto default_stream = std::make_shared<Stream>();
 std::map<void*, std::shared_ptr<Stream>> streams;
+// As in a driver, these are freed with the process if nobody unloads them.
+std::list<Module> modules;
+std::list<Function> functions;
 std::map<std::string, int> failures;
 std::string calls, taken_calls;
 unsigned long long last_context_id;
@@ -417,7 +421,7 @@ int cuModuleLoadData(Module** module, const char* image) {
     NOT_IN_CAPTURE;
     if (memcmp(image, "\177ELF", 4)) return INVALID_IMAGE;
     if (!suits_the_gpu(image)) return NO_BINARY_FOR_GPU;
-    *module = new Module{std::string(image, elf_size(image)), current()};
+    *module = &modules.emplace_back(Module{std::string(image, elf_size(image)), current()});
     return OK;
 }
 
@@ -425,12 +429,16 @@ int cuModuleLoadDataEx(Module** module, const char* image, unsigned, int*, void*
     return cuModuleLoadData(module, image);
 }
 
-int cuModuleUnload(Module* module) { ENTER; delete module; return OK; }
+int cuModuleUnload(Module* module) {
+    ENTER;
+    modules.remove_if([=](const Module& each) { return &each == module; });
+    return OK;
+}
 
 int cuModuleGetFunction(Function** function, Module* module, const char* name) {
     IN_CONTEXT;
     if (module->image.find(std::string(".text.") + name + '\0') == std::string::npos) return NOT_FOUND;
-    *function = new Function{name, module->context, module->context->id, DEFAULT_SHARED};
+    *function = &functions.emplace_back(Function{name, module->context, module->context->id, DEFAULT_SHARED});
     return OK;
 }
 
@@ -449,6 +457,7 @@ int cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsig
                    void** extra) {
     IN_CONTEXT;
     calls += " " + function->name + " " + std::to_string(Address(stream)) + (extra ? " packed" : " pointers");
+    for (const unsigned size : {blocks, threads_x, threads_y, shared}) calls += " " + std::to_string(size);
     if (function->context != current() || function->context_id != current()->id) return INVALID_HANDLE;
     if (!blocks || blocks_y * blocks_z * threads_z != 1 || int(shared) > function->shared_limit) return INVALID_VALUE;
     // pycuda gives one buffer and its size; cuda-bindings gives a pointer to each argument.

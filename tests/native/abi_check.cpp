@@ -109,6 +109,8 @@ void check_constants() {
     VALUE(ElementType::INT32, DataType::kINT32);
     VALUE(FieldType::FLOAT32, PluginFieldType::kFLOAT32);
     VALUE(FieldType::FLOAT64, PluginFieldType::kFLOAT64);
+    VALUE(FieldType::INT8, PluginFieldType::kINT8);
+    VALUE(FieldType::INT16, PluginFieldType::kINT16);
     VALUE(FieldType::INT32, PluginFieldType::kINT32);
     VALUE(FieldType::INT64, PluginFieldType::kINT64);
     VALUE(Layout::LINEAR, TensorFormat::kLINEAR);

@@ -17,7 +17,7 @@ constexpr int32_t DEFAULT_TACTIC = 0;
 
 // These three have further values, which our plugins refuse.
 enum class ElementType : int32_t { FLOAT32 = 0, FLOAT16 = 1, INT32 = 3 };
-enum class FieldType : int32_t { FLOAT32 = 1, FLOAT64 = 2, INT32 = 5, INT64 = 10 };
+enum class FieldType : int32_t { FLOAT32 = 1, FLOAT64 = 2, INT8 = 3, INT16 = 4, INT32 = 5, INT64 = 10 };
 enum class Layout : int32_t { LINEAR = 0 };
 
 enum class Capability : int32_t { CORE = 0, BUILD = 1, RUNTIME = 2 };

@@ -1,0 +1,37 @@
+"""The arguments of `plugin-library`, and its result as text."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import caffe_bridge
+from caffe_bridge.cli.printing import say
+from caffe_bridge.cli.shared_options import Texts
+
+if TYPE_CHECKING:
+    from caffe_bridge import PluginLibrary
+
+
+def plugin_library(
+    output: Annotated[Path, Option("--output", "-o", metavar="libcaffe_bridge_plugins.so")],
+    arch: Annotated[
+        Texts, Option(metavar="sm_87,sm_89", help="The GPUs to build for. By default those here, else the usual ones.")
+    ] = None,
+) -> None:
+    """Build the plugins as a library for trtexec, C++, DeepStream and Triton."""
+    _print_library(caffe_bridge.plugin_library(output=output, architectures=",".join(arch) if arch else None))
+
+
+def _print_library(library: "PluginLibrary") -> None:
+    path = library.path.absolute()
+    say(
+        f"Wrote {library.path} for {', '.join(library.architectures)}",
+        f"Plugins: {', '.join(library.plugins)}",
+        "Load it before an engine that has them:",
+        f"  trtexec     --dynamicPlugins={shlex.quote(str(path))}",
+        "  C++         runtime->getPluginRegistry().loadLibrary(path)",
+        f"  DeepStream  custom-lib-path={path}",
+        f"  Triton      caffe-bridge package --plugin-library {shlex.quote(str(path))}",
+    )
