@@ -1,9 +1,6 @@
 """`package` with no server. tests/triton serves what it writes."""
 
 import errno
-import importlib.util
-import json
-import logging
 import os
 import re
 import shutil
@@ -11,7 +8,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -19,30 +15,13 @@ import pytest
 
 import caffe_bridge
 from caffe_bridge import BridgeError, EngineRecord, Package, package
+from caffe_bridge.artifacts.description import RANDOM_WEIGHTS_WARNING
 from caffe_bridge.caffe import prototxt
 from caffe_bridge.serve.triton import repository as repositories
-from caffe_bridge.support.errors import log
+from caffe_bridge.serve.triton.config import WITHOUT_TF32
 from tests.triton import nets
 
 PYTHON_MODEL = Path(caffe_bridge.__file__).parent / "serve/triton/model.py"
-needs_rtx = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="needs the rtx extra")
-
-
-@pytest.fixture
-def repository(tmp_path):
-    return tmp_path / "repository"
-
-
-@pytest.fixture
-def model(tmp_path):
-    return nets.EMBEDDER.onnx(tmp_path)
-
-
-@pytest.fixture
-def notes(caplog, monkeypatch):
-    monkeypatch.setattr(log, "propagate", True)
-    caplog.set_level(logging.INFO, log.name)
-    return caplog
 
 
 def tree(folder):
@@ -123,6 +102,23 @@ def test_batching_types_and_dims(net, batch, name, described, tmp_path, reposito
     assert ("will not be batched" in notes.text) == (not batch)
 
 
+@pytest.mark.parametrize("random_weights", [True, False])
+def test_random_weights_are_warned_of(random_weights, tmp_path, repository, notes):
+    model = nets.ENERGY.but(random_weights=random_weights).onnx(tmp_path)
+    notes.clear()
+    package(model, output=repository)
+    assert (RANDOM_WEIGHTS_WARNING in notes.text) == random_weights
+
+
+def test_a_configuration_that_leaves_tf32_on_is_warned_of(model, repository, notes):
+    first = package(model, output=repository)
+    package(model, output=repository)
+    assert "TF32" not in notes.text
+    edit(first, WITHOUT_TF32, "")
+    assert package(model, output=repository).version == 3
+    assert "leaves TF32 on" in notes.text and WITHOUT_TF32 in notes.text
+
+
 def test_a_file_with_no_record_is_never_batched(model, repository):
     edit_graph(model, lambda graph: graph.ClearField("metadata_props"))
     result = package(model, output=repository)
@@ -181,7 +177,7 @@ def test_external_data_cannot_pose_as_a_model_or_as_code(location, model, reposi
         package(with_external_data(model, location), output=repository, backend="python")
 
 
-@needs_rtx
+@pytest.mark.rtx
 class TestEngines:
     def test_a_plain_engine_goes_to_tensorrt_with_its_profiles_batch(self, tmp_path, repository):
         engine = nets.as_standard_tensorrt(nets.EMBEDDER.engine(tmp_path, max_shapes={"data": (40, 3, 8, 8)}))
@@ -204,6 +200,12 @@ class TestEngines:
         engine = nets.as_standard_tensorrt(nets.EMBEDDER.engine(tmp_path, plugins="all"))
         assert package(engine, output=repository).backend == "python"
         assert 'plugins that it needs ("L2Norm")' in notes.text
+
+    def test_an_engine_of_random_weights_is_warned_of(self, tmp_path, repository, notes):
+        engine = nets.EMBEDDER.engine(tmp_path)
+        notes.clear()
+        package(engine, output=repository)
+        assert RANDOM_WEIGHTS_WARNING in notes.text
 
     def test_an_engine_with_a_scalar_goes_to_python(self, tmp_path, repository):
         assert package(nets.as_standard_tensorrt(nets.TOTAL.engine(tmp_path)), output=repository).backend == "python"
@@ -373,82 +375,3 @@ def test_two_processes_that_add_at_once_each_get_a_version(model, started, monke
     second = package(model, output=started).version
     assert second == versions[0] + 1
     assert names(started / "net") == [*map(str, range(1, second + 1)), "config.pbtxt"]
-
-
-@pytest.fixture
-def load(monkeypatch):
-    """Loads a packaged model.py over a stand-in for Triton's module, in which a request is a dict of arrays."""
-    triton = SimpleNamespace(
-        get_input_tensor_by_name=lambda request, name: request[name],
-        Tensor=SimpleNamespace(from_dlpack=lambda name, array: (name, np.from_dlpack(array))),
-        InferenceResponse=lambda output_tensors, error=None: error or dict(output_tensors),
-        TritonError=str,
-    )
-    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", triton)
-
-    def loaded(result, device=0):
-        spec = importlib.util.spec_from_file_location("model", result.folder / "1/model.py")
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        written = prototxt.read(result.folder / "config.pbtxt")
-        config = {
-            side: [{"name": each.value.text("name")} for each in written.named(side)] for side in ("input", "output")
-        }
-        served = module.TritonPythonModel()
-        config["max_batch_size"] = result.max_batch_size
-        served.initialize({"model_config": json.dumps(config), "model_instance_device_id": str(device)})
-        return served
-
-    return loaded
-
-
-def requests_of(*shapes):
-    return [{"data": np.random.default_rng(seed).normal(size=shape).astype("f")} for seed, shape in enumerate(shapes)]
-
-
-def test_the_python_model_runs_once_for_each_size_of_picture(load, tmp_path, repository):
-    served = load(package(nets.FEATURES.onnx(tmp_path), output=repository, backend="python"))
-    run, shapes = served._run, []
-    served._run = lambda feeds: shapes.append(feeds["data"].shape) or run(feeds)
-    requests = requests_of((1, 3, 8, 8), (2, 3, 5, 6), (3, 3, 8, 8), (1, 3, 1, 1), (4, 3, 5, 6))
-    responses = served.execute(requests)
-    assert shapes == [(4, 3, 8, 8), (6, 3, 5, 6), (1, 3, 1, 1)]
-    assert "Conv" in responses[3]
-    for good in (0, 1, 2, 4):
-        expected = nets.FEATURES.reference(tmp_path, requests[good])["features"]
-        features = responses[good]["features"]
-        assert (features.shape, features.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(features, expected, rtol=1e-4, atol=1e-5)
-
-
-def test_the_python_model_keeps_dependent_samples_apart(load, tmp_path, repository):
-    served = load(package(nets.TOTAL.onnx(tmp_path), output=repository, backend="python"))
-    requests = requests_of((1, 3, 8, 8), (2, 3, 8, 8))
-    totals = [response["energy"] for response in served.execute(requests)]
-    np.testing.assert_allclose(totals, [[np.square(each["data"]).sum()] for each in requests], rtol=1e-5)
-
-
-@needs_rtx
-def test_the_python_model_gives_an_engine_to_its_runner_on_tritons_gpu(load, tmp_path, repository, monkeypatch):
-    from caffe_bridge.runners import tensorrt
-
-    calls = []
-
-    class StandIn(tensorrt.Runner):
-        def __init__(self, path, record, device):
-            self.inputs = record.inputs
-            calls.append((path, device))
-
-        def run(self, feeds):
-            calls.append(feeds["data"].shape)
-            return nets.ENERGY.reference(tmp_path, feeds)
-
-        def close(self):
-            calls.append("closed")
-
-    monkeypatch.setattr(tensorrt, "EngineRunner", StandIn)
-    served = load(package(nets.ENERGY.engine(tmp_path), output=repository), device=3)
-    responses = served.execute(requests_of((2, 3, 8, 8), (3, 3, 8, 8)))
-    served.finalize()
-    assert calls == [(repository / "net/1/model.engine", 3), (5, 3, 8, 8), "closed"]
-    assert [response["energy"].shape for response in responses] == [(2,), (3,)]

@@ -70,5 +70,11 @@ def test_an_engine_in_the_python_backend_asks_for_a_gpu(schema, tmp_path):
     assert [group.kind for group in config.instance_group] == [schema.ModelInstanceGroup.KIND_GPU]
 
 
+def test_onnxruntimes_cuda_provider_has_tf32_off(schema, tmp_path):
+    config = packaged(nets.EMBEDDER.onnx(tmp_path), schema)
+    [accelerator] = config.optimization.execution_accelerators.gpu_execution_accelerator
+    assert (accelerator.name, dict(accelerator.parameters)) == ("cuda", {"use_tf32": "0"})
+
+
 def test_every_type_is_one_of_tritons(schema):
     assert set(DATA_TYPES.values()) <= set(schema.DataType.keys())

@@ -40,7 +40,8 @@ class TritonPythonModel:
         feeds = [{name: self._read(request, name) for name in self._inputs} for request in requests]
         groups: dict[Hashable, list[int]] = defaultdict(list)
         for index, tensors in enumerate(feeds):
-            groups[tuple(each.shape[1:] for each in tensors.values()) if self._batches else index].append(index)
+            sample_shapes = tuple(each.shape[1:] for each in tensors.values())
+            groups[sample_shapes if self._batches else index].append(index)
         responses: dict[int, Any] = {}
         for group in groups.values():
             responses.update(zip(group, self._answer([feeds[index] for index in group])))

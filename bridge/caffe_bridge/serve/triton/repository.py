@@ -16,7 +16,18 @@ _UNUSABLE = (errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def add(model: Servable, repository: Path) -> tuple[int, int]:
-    """The new version's number, and the max_batch_size under which it is served."""
+    """Add a model to a repository, or a version to the model of that name.
+
+    Args:
+        model: What to serve.
+        repository: The repository's folder. It is made if need be.
+
+    Returns:
+        The new version's number, and the max_batch_size under which it is served.
+
+    Raises:
+        BridgeError: The folder is no repository or cannot be written, or the version does not fit its model.
+    """
     folder = repository / model.name
     try:
         for path in (repository, folder):
@@ -26,7 +37,8 @@ def add(model: Servable, repository: Path) -> tuple[int, int]:
             raise BridgeError(f"{repository}: the folder {repository.parent} does not exist; create it first")
         if (repository / config.FILE_NAME).exists():
             raise BridgeError(f"{repository}: is one model's folder, not a repository; give the folder that holds it")
-        if not (folder.exists() and any(folder.iterdir())) and _add_model(model, repository.resolve()):
+        is_new = not (folder.exists() and any(folder.iterdir()))
+        if is_new and _add_model(model, repository.resolve()):
             return 1, model.max_batch_size
         if not (folder / config.FILE_NAME).exists():
             raise BridgeError(
