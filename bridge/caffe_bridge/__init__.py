@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from caffe_bridge.commands.build import build
     from caffe_bridge.commands.convert import Conversion, convert
     from caffe_bridge.commands.inspect import Inspection, inspect
+    from caffe_bridge.commands.latency import Latency, measure_latency
+    from caffe_bridge.commands.model import Model
     from caffe_bridge.commands.package import Package, package
-    from caffe_bridge.commands.run import Latency, Model, measure_latency, run
+    from caffe_bridge.commands.run import run
     from caffe_bridge.commands.verify import verify
     from caffe_bridge.core.options import Options
     from caffe_bridge.layers.families.l2norm import l2norm, l2norm_backward
@@ -25,7 +27,9 @@ _HOMES = {
     "commands.convert": ["Conversion", "convert"],
     "commands.inspect": ["Inspection", "inspect"],
     "commands.package": ["Package", "package"],
-    "commands.run": ["Latency", "Model", "measure_latency", "run"],
+    "commands.latency": ["Latency", "measure_latency"],
+    "commands.model": ["Model"],
+    "commands.run": ["run"],
     "commands.verify": ["verify"],
     "artifacts.engine_record": ["EngineRecord"],
     "support.errors": ["BridgeError"],

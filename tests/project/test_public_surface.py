@@ -21,7 +21,7 @@ CALLS = {
     "package": "model * output backend",
     "reduction": "x operation axis coeff *",
     "reduction_backward": "x dy operation axis coeff *",
-    "run": "model weights * inputs output options device",
+    "run": "model weights * inputs output options device class_names",
     "verify": "net weights * onnx engine options inputs expected seed rtol atol min_cosine report device",
 }
 RECORDS = {
@@ -46,14 +46,14 @@ FLAGS = {
     + NET_FLAGS,
     "build": "--output -o --plugins --min-shape --opt-shape --max-shape --runtime --tf32 --workspace --timing-cache "
     "--device",
-    "run": f"--input --output -o --time --json --device {NET_FLAGS}",
+    "run": f"--input --output -o --class-names --time --json --device {NET_FLAGS}",
     "package": "--output -o --backend",
 }
 
 
 def test_the_names():
     assert set(caffe_bridge.__all__) == {"BridgeError", *CALLS, *RECORDS}
-    wanted = "Elementwise Fields Filler Graph Layer PythonLayer Refusal Shape UInt Value WeightSpec"
+    wanted = "Elementwise Fields Filler Graph Ignored Layer PythonLayer Refusal Shape SwitchedOff UInt Value WeightSpec"
     assert set(layers.__all__) == {*wanted.split(), "axis_index", "fixed", "register"}
 
 

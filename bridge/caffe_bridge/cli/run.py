@@ -1,6 +1,5 @@
 """The arguments of `run`, and its result as text."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,14 +8,17 @@ from typer import Argument, Option
 import caffe_bridge
 from caffe_bridge.cli import parsing, printing
 from caffe_bridge.cli.printing import say
-from caffe_bridge.cli.shared_options import Device, Input, Weights, with_net_options
+from caffe_bridge.cli.shared_options import ClassNames, Device, Input, Weights, with_net_options
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.shapes import show
-from caffe_bridge.support.errors import BridgeError
+from caffe_bridge.support.errors import BridgeError, counted
 
 if TYPE_CHECKING:
     from caffe_bridge import Latency
-    from caffe_bridge.core.weights import Array
+    from caffe_bridge.readout.readable import Finding
+    from caffe_bridge.readout.results import Results, SampleResult
+
+_VALUES_SHOWN = 6
 
 
 @with_net_options
@@ -25,32 +27,81 @@ def run(
     model: Annotated[Path, Argument(metavar="MODEL", help="A prototxt, an ONNX file or an engine.", readable=False)],
     weights: Weights = None,
     inputs: Input = None,
-    output: Annotated[Path | None, Option("--output", "-o", metavar="OUTPUTS.npz")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write .json, a drawing as .png or .jpg, or .npz.")
+    ] = None,
+    class_names: ClassNames = None,
     time: Annotated[bool, Option("--time", help="Measure the latency; the input may then be left out.")] = False,
     json: Annotated[bool, Option("--json", help="Print the latency as JSON.")] = False,
     device: Device = 0,
 ) -> None:
-    """Run a model on an input, or time it."""
-    given = parsing.inputs(inputs)
-    if time == (output is not None) or (json and not time):
-        raise BridgeError("give either -o OUTPUTS.npz, or --time (which --json goes with)")
+    """Run a model on an input or a folder, or time it."""
+    sources = parsing.inputs(inputs)
+    if time and output is not None:
+        raise BridgeError("give either -o FILE or --time, not both")
+    if json and not time:
+        raise BridgeError("--json goes with --time; for the results as JSON, give -o FILE.json")
     if time:
-        (printing.as_json if json else _print_latency)(
-            caffe_bridge.measure_latency(model, weights, inputs=given, options=options, device=device)
-        )
-    elif given is None:
+        latency = caffe_bridge.measure_latency(model, weights, inputs=sources, options=options, device=device)
+        (printing.as_json if json else _print_latency)(latency)
+        return
+    if sources is None:
         raise BridgeError("give the model something to run on with --input FILE")
+    results = caffe_bridge.run(
+        model, weights, inputs=sources, output=output, options=options, device=device, class_names=class_names
+    )
+    if any(path.is_dir() for path in sources.values()):
+        _print_many(results, output)
     else:
-        _print_outputs(
-            caffe_bridge.run(model, weights, inputs=given, output=output, options=options, device=device), output
-        )
+        _print_one(results, output)
+    if results.failures:
+        raise BridgeError(f"{counted(len(results.failures), 'sample')} had to be left out, as the warnings say")
 
 
-def _print_outputs(values: "Mapping[str, Array]", path: Path | None) -> None:
-    say(f"Wrote {path}")
-    for name, value in values.items():
-        first = ", ".join(f"{each:.5g}" for each in value.flat[:6])
-        say(f"  {name} {show(value.shape)}: {first}{', ...' * (value.size > 6)}")
+def _print_one(results: "Results", output: Path | None) -> None:
+    if output:
+        say(f"Wrote {output}")
+    _print_sample(results.task, results.samples[0])
+
+
+def _print_many(results: "Results", output: Path | None) -> None:
+    from caffe_bridge.readout import saving
+
+    count = counted(len(results.samples), "sample")
+    if output is None:
+        for sample in results.samples:
+            say(f"{sample.name}:")
+            _print_sample(results.task, sample)
+    elif saving.is_picture(output):
+        say(f"Wrote the pictures of {count} as {output.with_name(f'{output.stem}-*{output.suffix}')}")
+    else:
+        say(f"Wrote {output}: the results of {count}, in the sorted order of their names")
+
+
+def _print_sample(task: str, sample: "SampleResult") -> None:
+    from caffe_bridge.readout.answers import SURE_SCORE
+
+    shown = [each for each in sample.findings if each.box is None or (each.score or 0) >= SURE_SCORE]
+    has_many_images = any(finding.image for finding in shown)
+    for finding in shown:
+        prefix = f"image {finding.image}: " if has_many_images else ""
+        say(f"  {prefix}{_spoken(finding)}")
+    if task == "detect" and not shown:
+        say(f"  no box with a score of {SURE_SCORE} or more")
+    for name, value in sample.outputs.items():
+        numbers = [f"{each:.5g}" for each in value.flat[:_VALUES_SHOWN]]
+        if value.size > _VALUES_SHOWN:
+            numbers.append("...")
+        say(f"  {name} {show(value.shape)}: {', '.join(numbers)}")
+
+
+def _spoken(finding: "Finding") -> str:
+    if finding.share_of_pixels is not None:
+        return f"{finding.share_of_pixels:6.1%}  {finding.name}"
+    words = [finding.name] if finding.score is None else [f"{finding.score:.3f}", finding.name]
+    if finding.box:
+        words.append(f"at {', '.join(f'{each:.4g}' for each in finding.box)}")
+    return "  ".join(words)
 
 
 def _print_latency(result: "Latency") -> None:

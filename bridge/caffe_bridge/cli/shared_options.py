@@ -17,6 +17,7 @@ Weights = Annotated[Path | None, Argument(metavar="WEIGHTS", help="The caffemode
 Input = Annotated[
     Texts, Option("--input", metavar="[NAME=]FILE", help="An .npz, an .npy, a picture, or a folder of them.")
 ]
+ClassNames = Annotated[Path | None, Option(metavar="FILE", help="One name a line, from class 0 on.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[int, Option(metavar="N", min=0, help="The GPU that runs an engine.")]
 

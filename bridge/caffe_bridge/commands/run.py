@@ -1,88 +1,27 @@
-"""`run`, and `run --time`."""
+"""`run`."""
 
-import time
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from caffe_bridge.artifacts.kinds import kind_of
-from caffe_bridge.commands.convert import option_files
 from caffe_bridge.core.options import Options
-from caffe_bridge.core.ports import Port
-from caffe_bridge.core.weights import Array
-from caffe_bridge.inputs import arrays, feeds
+from caffe_bridge.inputs import feeds
 from caffe_bridge.inputs.feeds import Inputs
-from caffe_bridge.runners.base import Runner
-from caffe_bridge.support import files, progress
+from caffe_bridge.inputs.samples import Sample, Samples, is_collection, is_one_batch
+from caffe_bridge.live import batches, empty
+from caffe_bridge.live.batches import Outputs
+from caffe_bridge.live.opening import OpenModel, open_model
+from caffe_bridge.readout import drawing, readable, saving
+from caffe_bridge.readout.class_names import ClassNames
+from caffe_bridge.readout.results import Results, SampleResult
+from caffe_bridge.readout.tasks import Task, task_of
+from caffe_bridge.support import arguments, files, progress
 from caffe_bridge.support.errors import BridgeError
 from caffe_bridge.support.files import PathLike
 
-_WARM_UP = (3, 0.3)
-_TIMED = (20, 3.0)
-_MOST_RUNS = 1000
 
-
-@dataclass(frozen=True)
-class Latency:
-    """Wall-clock time of whole calls, with the copies to and from a GPU."""
-
-    runner: str
-    runs: int
-    median_ms: float
-    p99_ms: float
-
-
-def _runner(model: PathLike, weights: PathLike | None, options: Options | None, device: int) -> Runner:
-    path, kind = Path(model), kind_of(Path(model))
-    if kind == "caffe":
-        from caffe_bridge.load import loader
-        from caffe_bridge.runners.reference import ReferenceRunner
-
-        if options and options.precision != "fp32":
-            raise BridgeError("the reference runs in fp32; to run in half precision, convert first")
-        return ReferenceRunner(loader.load(loader.Sources.of(model, weights), options or Options()).net)
-    if weights is not None or options not in (None, Options()):
-        raise BridgeError(f"{path}: already holds its weights and options; give those only with a prototxt")
-    if kind == "onnx":
-        from caffe_bridge.artifacts import onnx_file
-        from caffe_bridge.runners.ort import OrtRunner
-
-        return OrtRunner(onnx_file.read(path))
-
-    from caffe_bridge.artifacts.engine_record import EngineRecord
-    from caffe_bridge.runners.tensorrt import EngineRunner
-
-    return EngineRunner(path, EngineRecord.of(path), device)
-
-
-class Model:
-    """A prototxt, an ONNX file or an engine, loaded once to run many times. Leaving a `with` block frees it."""
-
-    def __init__(
-        self, model: PathLike, weights: PathLike | None = None, *, options: Options | None = None, device: int = 0
-    ) -> None:
-        self._path = Path(model)
-        self._runner: Runner | None = _runner(model, weights, options, device)
-        self.inputs: tuple[Port, ...] = self._runner.inputs
-
-    def run(self, inputs: Inputs) -> dict[str, Array]:
-        if self._runner is None:
-            raise BridgeError(f"{self._path}: has been closed; run it inside the `with` block")
-        return self._runner.run(feeds.read(inputs, self.inputs).values)
-
-    def close(self) -> None:
-        runner, self._runner = self._runner, None
-        if runner:
-            runner.close()
-
-    def __enter__(self) -> "Model":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
+@arguments.checked
 def run(
     model: PathLike,
     weights: PathLike | None = None,
@@ -91,49 +30,78 @@ def run(
     output: PathLike | None = None,
     options: Options | None = None,
     device: int = 0,
-) -> dict[str, Array]:
-    """Run a prototxt in the NumPy reference, an ONNX file in onnxruntime, or an engine in TensorRT."""
-    if output is not None:
-        files.check_output(
-            Path(output), [model, f"{model}.json", weights, *feeds.paths(inputs), *option_files(options or Options())]
-        )
-    with Model(model, weights, options=options, device=device) as loaded:
-        outputs = loaded.run(inputs)
-    if output is not None:
-        arrays.write(Path(output), outputs)
-    return outputs
+    class_names: PathLike | None = None,
+) -> Results:
+    """Run a model on one input or on many.
+
+    Args:
+        model, weights, options, device: As for `Model`.
+        inputs: One input, as for `Model.run`; or a folder, or any iterable of inputs.
+        output: A file to write: readable results for .json, a drawing for .png or .jpg, and otherwise an .npz.
+        class_names: A file with a name on each line, from class 0 on.
+
+    Returns:
+        A dict of the outputs by name, which also has each sample's own results, and the samples that failed.
+
+    Raises:
+        BridgeError: A file cannot be read or written, or no input fits the model.
+    """
+    names = ClassNames.read(class_names)
+    target = None if output is None else Path(output)
+    opened = open_model(model, weights, options, device)
+    with opened.runner:
+        samples = _samples(opened, inputs)
+        sources = [*opened.files, class_names, *(samples.paths() if samples else feeds.paths(inputs))]
+        if target:
+            files.check_output(target, sources)
+        task = None
+        found = []
+        for sample, outputs in _run_each(opened, samples) if samples else [_run_once(opened, inputs)]:
+            task = task or task_of(opened.description.outputs, outputs)
+            found.append(SampleResult(sample.name, outputs, _findings(task, sample, outputs, names)))
+            if target and saving.is_picture(target):
+                path = saving.picture_path(target, sample) if samples else target
+                files.check_output(path, sources if path.exists() else ())
+                saving.write_picture(path, drawing.drawn(task, outputs, saving.input_picture(sample), names))
+    if samples and task is None:
+        raise BridgeError(f"no sample could be run: {samples.failures[0]}")
+    assert task
+    results = Results(task.name, found, samples.failures if samples else ())
+    if target and not saving.is_picture(target):
+        saving.write(target, results)
+    return results
 
 
-def measure_latency(
-    model: PathLike,
-    weights: PathLike | None = None,
-    *,
-    inputs: Inputs | None = None,
-    options: Options | None = None,
-    device: int = 0,
-) -> Latency:
-    """Time a model after a warm-up. With no inputs it gets seeded ones."""
-    with _runner(model, weights, options, device) as runner, progress.task("Timing"):
-        ports = runner.inputs
-        given = (
-            feeds.seeded(ports, {port.name: port.example for port in ports}, 0)
-            if inputs is None
-            else feeds.read(inputs, ports)
-        )
+def _samples(model: OpenModel, inputs: Inputs) -> Samples | None:
+    """None for one input. A list of arrays is one batch where running them apart might change the results."""
+    ports = model.description.inputs
+    if is_one_batch(inputs, ports) and not model.description.independent_samples:
+        return None
+    is_empty_list = isinstance(inputs, list | tuple) and not inputs
+    return Samples(inputs, ports) if is_collection(inputs, ports) and not is_empty_list else None
 
-        def timed(least_runs: int, least_seconds: float) -> list[float]:
-            seconds: list[float] = []
-            while len(seconds) < least_runs or (sum(seconds) < least_seconds and len(seconds) < _MOST_RUNS):
-                start = time.perf_counter()
-                runner.run(given.values)
-                seconds.append(time.perf_counter() - start)
-            return seconds
 
-        shown = progress.wanted.set(False)
-        try:
-            timed(*_WARM_UP)
-            seconds = timed(*_TIMED)
-        finally:
-            progress.wanted.reset(shown)
-    median, slow = np.percentile(seconds, [50, 99]) * 1000
-    return Latency(runner.title, len(seconds), float(median), float(slow))
+def _run_once(model: OpenModel, inputs: Inputs) -> tuple[Sample, Outputs]:
+    feed = feeds.read(inputs, model.description.inputs, may_be_empty=True)
+    sample = Sample(**vars(feed), name=str(next(iter(feeds.paths(inputs)), "input")))
+    if all(value.size for value in feed.values.values()):
+        return sample, model.runner.run(feed.values)
+    return sample, empty.results(model, feed.values)
+
+
+def _run_each(model: OpenModel, samples: Samples) -> Iterator[tuple[Sample, Outputs]]:
+    with progress.task("Running", samples.total) as advance:
+        for group in batches.groups(samples):
+            for sample, result in zip(group, batches.run_group(model, group)):
+                if isinstance(result, BridgeError):
+                    samples.fail(f"{sample.name}: {result}")
+                else:
+                    yield sample, result
+            advance(len(group))
+
+
+def _findings(task: Task, sample: Sample, outputs: Outputs, names: ClassNames) -> tuple[readable.Finding, ...]:
+    first = next(iter(sample.values.values()), np.zeros(1))
+    images = 1 if sample.pictures else len(np.atleast_1d(first))
+    size = next(iter(sample.picture_sizes.values()), None)
+    return tuple(readable.findings(task, outputs, names, images, size))

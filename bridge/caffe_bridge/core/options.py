@@ -4,6 +4,7 @@ import os
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 from caffe_bridge.support import arguments
@@ -69,6 +70,11 @@ class Options:
             _check_shape(name, shape)
         if self.keep_fp32 and self.precision != "fp16":
             raise BridgeError("--keep-fp32 means nothing without --precision fp16; add that, or leave it out")
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the options name."""
+        return [Path(each) for each in (self.custom_layers, self.mean) if isinstance(each, str | os.PathLike)]
 
 
 def _settled(option: Field[Any], value: Any) -> Any:

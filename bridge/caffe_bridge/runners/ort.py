@@ -15,20 +15,21 @@ from caffe_bridge.support.errors import BridgeError
 class OrtRunner(Runner):
     """With `exposed`, those inner values become outputs too, which changes what onnxruntime fuses.
 
-    Unless `optimize` says otherwise, an INT8 file runs as it is written: onnxruntime's own integer kernels round
-    differently, and on some processors they overflow.
+    An INT8 file's Q/DQ nodes run as they are written: onnxruntime's own integer kernels round differently, and on
+    some processors they overflow.
     """
 
     title = f"onnxruntime {onnxruntime.__version__}"
 
-    def __init__(self, file: OnnxFile, exposed: Iterable[str] = (), optimize: bool | None = None) -> None:
+    def __init__(self, file: OnnxFile, exposed: Iterable[str] = (), optimize: bool = True) -> None:
         self.path = file.path
         self.inputs = file.inputs
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         # Threads that spin between runs would take the processor from whatever prepares the next input.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if not (file.precision != "int8" if optimize is None else optimize):
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        if not optimize:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
             with progress.task("Loading the model in onnxruntime"):

@@ -10,7 +10,7 @@ wanted: ContextVar[bool] = ContextVar("progress_wanted", default=False)
 
 @contextlib.contextmanager
 def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each amount of work done."""
+    """Yields a function to call with each amount of work done. Tasks inside it show no bar of their own."""
     if not (wanted.get() and sys.stderr.isatty()):
         yield lambda amount: None
         return
@@ -21,4 +21,8 @@ def task(description: str, total: int | None = None) -> Iterator[Callable[[int],
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         identity = bar.add_task(description, total=total)
-        yield lambda amount: bar.advance(identity, amount)
+        shown = wanted.set(False)
+        try:
+            yield lambda amount: bar.advance(identity, amount)
+        finally:
+            wanted.reset(shown)

@@ -1,0 +1,1 @@
+"""Models that are open and ready to run, many times over."""

@@ -1,0 +1,63 @@
+"""A sample's results as a person would ask for them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffe_bridge.core.weights import Array
+from caffe_bridge.readout import answers
+from caffe_bridge.readout.class_names import ClassNames
+from caffe_bridge.readout.tasks import Task
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A class, a box or a part of a segmentation. `image` is its row of the batch.
+
+    `box` is x1, y1, x2, y2: in pixels if the input was a picture, otherwise as shares of its width and height.
+    """
+
+    image: int
+    label: int
+    name: str
+    score: float | None = None
+    box: tuple[float, ...] | None = None
+    share_of_pixels: float | None = None
+
+
+def findings(
+    task: Task, outputs: Mapping[str, Array], names: ClassNames, images: int, size: tuple[int, int] | None
+) -> list[Finding]:
+    """For the first `images` rows of the batch. `size` is the picture's height and width, if there was one."""
+    if task.output is None or task.name == "embed":
+        return []
+    value = outputs[task.output.name]
+    if task.name == "detect":
+        images = len(value) if len(value) > 1 or value.ndim == 3 else images
+        return [each for image in range(images) for each in _boxes(value, image, names, size or (1, 1))]
+    if task.name == "segment":
+        masks = answers.masks(task.output, value[:images])
+        return [each for image, mask in enumerate(masks) for each in _parts(mask, image, names)]
+    best = answers.ranking(task.output, value[:images])
+    return [
+        Finding(image, label, names[label], None if best.scores is None else float(best.scores[image, place]))
+        for image, labels in enumerate(best.labels.tolist())
+        for place, label in enumerate(labels)
+    ]
+
+
+def _boxes(value: Array, image: int, names: ClassNames, size: tuple[int, int]) -> list[Finding]:
+    found = answers.boxes(value, image)
+    height, width = size
+    corners = found.corners * [width, height, width, height]
+    return [
+        Finding(image, label, names[label], score, tuple(box))
+        for label, score, box in zip(found.labels.tolist(), found.scores.tolist(), corners.tolist())
+    ]
+
+
+def _parts(mask: Array, image: int, names: ClassNames) -> list[Finding]:
+    labels, counts = np.unique(mask, return_counts=True)
+    largest_first = sorted(zip(counts.tolist(), labels.tolist()), reverse=True)
+    return [Finding(image, label, names[label], share_of_pixels=count / mask.size) for count, label in largest_first]

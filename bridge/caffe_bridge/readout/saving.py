@@ -1,0 +1,59 @@
+"""Writes `run`'s results in the form that the file's name asks for."""
+
+from dataclasses import asdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from PIL import Image
+
+from caffe_bridge.inputs import arrays, pictures
+from caffe_bridge.inputs.samples import Sample
+from caffe_bridge.readout.results import Results, SampleResult
+from caffe_bridge.support import files, jsonable
+
+_PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_FINDINGS = {"classify": "classes", "detect": "boxes", "segment": "classes"}
+# Beside findings, a larger output is given by its shape alone.
+_MOST_VALUES_SHOWN = 4096
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in _PICTURE_FORMATS
+
+
+def input_picture(sample: Sample) -> Image.Image | None:
+    source = next(iter(sample.pictures.values()), None)
+    return None if source is None else pictures.with_channels(source, 3)[0]
+
+
+def picture_path(output: Path, sample: Sample) -> Path:
+    """Many samples' pictures are numbered, so that no two names can clash."""
+    return output.with_name(f"{output.stem}-{sample.position:04}-{PurePosixPath(sample.name).stem}{output.suffix}")
+
+
+def write_picture(path: Path, picture: Image.Image) -> None:
+    with files.replacing(path) as file:
+        picture.save(file, _PICTURE_FORMATS[path.suffix.lower()], quality=95)
+
+
+def write(path: Path, results: Results) -> None:
+    if path.suffix.lower() != ".json":
+        arrays.write(path, results)
+        return
+    samples = [_as_json(sample, _FINDINGS.get(results.task)) for sample in results.samples]
+    document = {"task": results.task, "samples": samples, "failures": results.failures}
+    with files.replacing(path) as file:
+        file.write(f"{jsonable.dumps(document)}\n".encode())
+
+
+def _as_json(sample: SampleResult, findings_key: str | None) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": sample.name}
+    if findings_key:
+        entry[findings_key] = [
+            {key: value for key, value in asdict(finding).items() if value is not None} for finding in sample.findings
+        ]
+    entry["outputs"] = {name: {"shape": value.shape} for name, value in sample.outputs.items()}
+    for name, value in sample.outputs.items():
+        if findings_key is None or value.size <= _MOST_VALUES_SHOWN:
+            entry["outputs"][name]["values"] = value.tolist()
+    return entry
