@@ -83,6 +83,7 @@ class NetStateRule(Fields):
     not_stage: tuple[str, ...] = ()
 
     def is_met(self, level: int, stages: set[str]) -> bool:
+        """Whether the rule holds at test time, at this level and with these stages."""
         return (
             self.phase is not Phase.TRAIN
             and (self.min_level is None or level >= self.min_level)

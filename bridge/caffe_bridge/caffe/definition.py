@@ -14,6 +14,8 @@ _SOLVER_FIELDS = {"base_lr", "lr_policy", "max_iter", "solver_mode", "snapshot_p
 
 
 class NetParameter(Fields):
+    """The top level of a prototxt. Its layers are read one by one."""
+
     name: str = ""
     input: tuple[str, ...] = ()
     input_shape: tuple[BlobShape, ...] = ()
@@ -49,29 +51,39 @@ class LayerText:
 
     @property
     def is_data_layer(self) -> bool:
+        """Whether it reads the training data, so that its tops are the net's inputs."""
         kind = self.header.type
         return not self.header.bottom and (kind == "Python" or (kind.endswith("Data") and kind != "DummyData"))
 
     @property
     def label(self) -> str:
+        """How messages name it."""
         return f"layer {quoted(self.header.name)} ({quoted(self.header.type)[1:-1]})"
 
 
 @dataclass(frozen=True)
 class Definition:
-    """`quantization` is the first field that asks a fork to compute in integers, if there is one."""
+    """The layers that run at test time, in order."""
 
     name: str
     layers: tuple[LayerText, ...]
-    quantization: Field | None = None
 
 
-def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> Definition:
+def read(path: Path, level: int, stages: Sequence[str], complain: Complain, warn: Complain) -> Definition:
+    """Read a prototxt as Caffe does at test time.
+
+    Args:
+        path: The file.
+        level: The level that include and exclude rules are held against.
+        stages: The stages to add to those that the file sets itself.
+        complain: Called with the line and the cause of each obstacle.
+        warn: Called with the line and the text of each warning.
+
+    Raises:
+        BridgeError: The file cannot be parsed, or holds no net.
+    """
     tree = prototxt.read(path)
-    if _SOLVER_FIELDS.intersection(field.name for field in tree) and not tree.named("layer"):
-        named = tree.text("net") or tree.text("train_net")
-        remedy = f"give the net's own prototxt{f', which it calls {quoted(named)}' if named else ''}"
-        raise BridgeError(f"{path}: is a solver file, which says how to train a net; {remedy}")
+    _refuse_solver(path, tree)
     net = fields.read(NetParameter, Message(field for field in tree if field.name not in inert.NET_FIELDS), complain)
     if net.layer and net.layers:
         raise BridgeError(f'{path}: mixes "layer" with the old "layers", which Caffe refuses; use one of them')
@@ -84,26 +96,52 @@ def read(path: Path, level: int, stages: Sequence[str], complain: Complain) -> D
     all_stages = {*stages, *net.state.stage}
     layers = [_layer(block, line, complain) for block, line in blocks]
     kept = [layer for layer in layers if _is_included(layer, level, all_stages, complain)]
-    kept = [*_input_layers(net, tree, complain), *kept]
-    return Definition(net.name, (*_training_sources(layers, kept), *kept), _quantization(tree, kept))
+    kept = [*_input_layers(net, tree, kept, complain, warn), *kept]
+    if setting := _quantization(tree, kept):
+        warn(
+            setting.line,
+            f"{setting.name} asks a fork to compute in integers; it is passed over, so you get the float model "
+            "(--precision int8 quantises that anew)",
+        )
+    return Definition(net.name, (*_training_sources(layers, kept), *kept))
+
+
+def _refuse_solver(path: Path, tree: Message) -> None:
+    if _SOLVER_FIELDS.intersection(field.name for field in tree) and not tree.named("layer"):
+        remedy = "give the net's own prototxt"
+        if named := tree.text("net") or tree.text("train_net"):
+            remedy += f", which it calls {quoted(named)}"
+        raise BridgeError(f"{path}: is a solver file, which says how to train a net; {remedy}")
 
 
 def _quantization(tree: Message, layers: list[LayerText]) -> Field | None:
+    """The first field that asks a fork to compute in integers."""
     switches = [field for field in tree.named("quantize") if field.value not in ("false", "False", "f", "0")]
     blocks = [field for layer in layers for field in layer.body.named(inert.LAYER_QUANTIZATION)]
     return next(iter([*switches, *blocks]), None)
 
 
+def _made(layers: list[LayerText]) -> set[str]:
+    """The blobs that these layers make, which leaves out those that they only change in place."""
+    return {top for layer in layers for top in layer.header.top if top not in layer.header.bottom}
+
+
+def _unwritten(layers: list[LayerText]) -> set[str]:
+    """The blobs that these layers read and none of them makes."""
+    return {bottom for layer in layers for bottom in layer.header.bottom} - _made(layers)
+
+
 def _training_sources(layers: list[LayerText], kept: list[LayerText]) -> list[LayerText]:
     """A net written only for training has its data layer in that phase alone. It still says where the input goes."""
-    written = {top for layer in kept for top in layer.header.top if top not in layer.header.bottom}
-    unwritten = {bottom for layer in kept for bottom in layer.header.bottom} - written
+    made = _made(kept)
+    unwritten = _unwritten(kept)
     sources = []
     for layer in layers:
-        tops, is_for_training = layer.header.top, any(rule.phase is Phase.TRAIN for rule in layer.header.include)
-        if layer.is_data_layer and is_for_training and unwritten.intersection(tops) and written.isdisjoint(tops):
+        tops = layer.header.top
+        is_for_training = any(rule.phase is Phase.TRAIN for rule in layer.header.include)
+        if layer.is_data_layer and is_for_training and unwritten.intersection(tops) and made.isdisjoint(tops):
             sources.append(layer)
-            written.update(tops)
+            made.update(tops)
     return sources
 
 
@@ -127,21 +165,43 @@ def _is_included(layer: LayerText, level: int, stages: set[str], complain: Compl
     return not any(rule.is_met(level, stages) for rule in exclude)
 
 
-def _input_layers(net: NetParameter, tree: Message, complain: Complain) -> list[LayerText]:
+def _input_layers(
+    net: NetParameter, tree: Message, layers: list[LayerText], complain: Complain, warn: Complain
+) -> list[LayerText]:
     """The top-level `input` fields, as the Input layers that Caffe makes of them."""
-    shapes = [shape.dim for shape in net.input_shape]
-    shapes += [net.input_dim[start : start + 4] for start in range(0, len(net.input_dim), 4)]
-    if len(shapes) == 1 and net.input_shape:
-        shapes *= len(net.input)
-    if shapes and (len(shapes) != len(net.input) or len(net.input_dim) % 4 or (net.input_shape and net.input_dim)):
-        line = (tree.named("input_dim") or tree.named("input_shape"))[0].line
+    named_lines = [(name, field.line) for name, field in zip(net.input, tree.named("input"))]
+    shapes = _input_shapes(net, tree, complain, warn)
+    if shapes:
+        return [_input_layer(name, shape, line) for (name, line), shape in zip(named_lines, shapes)]
+    # Caffe drops an input that has no shape. One that the layers need stays here, for --input-shape to complete.
+    needed = _unwritten(layers) if layers else set(net.input)
+    return [_input_layer(name, None, line) for name, line in named_lines if name in needed]
+
+
+def _input_shapes(net: NetParameter, tree: Message, complain: Complain, warn: Complain) -> list[tuple[int, ...]]:
+    """A shape for each top-level input, or none at all."""
+    if not net.input or not (net.input_shape or net.input_dim):
+        return []
+    line = (tree.named("input_shape") or tree.named("input_dim"))[0].line
+    if len(net.input_shape) == 1:
+        shapes = [net.input_shape[0].dim] * len(net.input)
+    elif net.input_shape:
+        shapes = [shape.dim for shape in net.input_shape]
+    else:
+        shapes = [net.input_dim[start : start + 4] for start in range(0, len(net.input_dim), 4)]
+    # Caffe would pass over a fifth input_dim, but the forks for video read it as one more axis.
+    if len(shapes) < len(net.input) or (len(net.input_dim) % 4 and not net.input_shape):
         complain(line, 'each "input" takes one "input_shape" or else four "input_dim"; correct their number')
-        shapes = []
-    layers = []
-    for index, (name, field) in enumerate(zip(net.input, tree.named("input"))):
-        body = Message()
-        if shapes:
-            dims = Message(Field("dim", Word(size), field.line) for size in shapes[index])
-            body.append(Field("input_param", Message([Field("shape", dims, field.line)]), field.line))
-        layers.append(LayerText(LayerHeader(name="input", type="Input", top=(name,)), body, field.line))
-    return layers
+        return []
+    if len(shapes) > len(net.input) or (net.input_shape and net.input_dim):
+        used = "input_shape" if net.input_shape else "input_dim"
+        warn(line, f"there are more shapes than inputs; as in Caffe, the first ones in {used} count")
+    return shapes
+
+
+def _input_layer(name: str, shape: tuple[int, ...] | None, line: int) -> LayerText:
+    body = Message()
+    if shape is not None:
+        dims = Message(Field("dim", Word(size), line) for size in shape)
+        body.append(Field("input_param", Message([Field("shape", dims, line)]), line))
+    return LayerText(LayerHeader(name="input", type="Input", top=(name,)), body, line)

@@ -5,6 +5,7 @@ class ExampleParameter(Fields):
     kernel_h: UInt | None = None    # optional, where presence matters
     offset: tuple[UInt, ...] = ()   # repeated
     filler: Filler                  # a nested block; all defaults when absent
+    lambda_: float = 1              # the field `lambda`, which Python keeps for itself
     random_seed: Ignored            # it cannot change a result, so anything passes
     relu: Annotated[bool, SwitchedOff("applies a ReLU to the result")] = False  # only the default passes
 """
@@ -13,6 +14,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import keyword
 import math
 import re
 import types
@@ -137,7 +139,8 @@ def read(block: type[Block], message: Message, complain: Complain, where: str = 
 def _store(block: type[Fields], field: Field, values: dict[str, Any], complain: Complain, where: str) -> None:
     """Put a field's value among the others, or raise a ValueError that says why not."""
     slots = schema(block)
-    slot = slots.get(field.name)
+    name = f"{field.name}_" if keyword.iskeyword(field.name) else field.name
+    slot = slots.get(name)
     if slot is None:
         remedy = "it could change the numbers, so remove it only if you know that it does not"
         place = f" in {where}" if where else ""
@@ -148,18 +151,18 @@ def _store(block: type[Fields], field: Field, values: dict[str, Any], complain: 
         value = _value(slot.kind, field, complain)
     except ValueError as error:
         raise ValueError(f'"{field.name}" {error}') from None
-    if slot.switched_off and value != getattr(block, field.name, None):
+    if slot.switched_off and value != getattr(block, name, None):
         setting = f"{field.name}: {field.value}" if isinstance(field.value, str) else field.name
         raise ValueError(
             f"it sets {setting}, which {slot.switched_off.effect}; that is not supported, "
             "so cut the layer off with --to, or write it as a class for --custom-layers"
         )
     if slot.repeated:
-        values.setdefault(field.name, []).append(value)
-    elif field.name in values:
+        values.setdefault(name, []).append(value)
+    elif name in values:
         raise ValueError(f'"{field.name}" is given twice, which Caffe refuses; keep one')
     else:
-        values[field.name] = value
+        values[name] = value
 
 
 def _value(kind: Any, field: Field, complain: Complain) -> object:

@@ -16,6 +16,11 @@ SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
 def read(path: Path) -> dict[str, StoredLayer]:
+    """The layers of an HDF5 weights file, by name.
+
+    Raises:
+        BridgeError: The file is damaged, is not Caffe's, or points outside itself.
+    """
     import h5py
 
     try:
@@ -23,10 +28,12 @@ def read(path: Path) -> dict[str, StoredLayer]:
             data = dict(_children(path, file)).get("data")
             if not isinstance(data, h5py.Group):
                 raise BridgeError(f'{path}: is HDF5 but has no group "data", so Caffe did not save it as weights')
-            found = dict(_layers(path, data, 0))
+            found = dict(_layers(path, data))
     except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise BridgeError(f"{path}: is a truncated or damaged HDF5 file; download it again ({error})") from error
-    return {name: StoredLayer(blobs, position, True) for position, (name, blobs) in enumerate(found.items())}
+    return {
+        name: StoredLayer(blobs, position, may_have_gaps=True) for position, (name, blobs) in enumerate(found.items())
+    }
 
 
 def _children(path: Path, group: Any) -> Iterator[tuple[str, Any]]:
@@ -38,17 +45,19 @@ def _children(path: Path, group: Any) -> Iterator[tuple[str, Any]]:
         yield name, group[name]
 
 
-def _layers(path: Path, data: Any, depth: int) -> Iterator[tuple[str, tuple[StoredBlob | None, ...]]]:
+def _layers(path: Path, data: Any) -> Iterator[tuple[str, tuple[StoredBlob | None, ...]]]:
     """A slash in a layer's name makes nested groups."""
     import h5py
 
-    pending, seen = [("", data, depth)], 0
+    pending = [("", data, 0)]
+    seen = 0
     while pending:
         name, group, depth = pending.pop()
         seen += 1
         if depth > limits.NESTING or seen > limits.LAYERS:
             raise BridgeError(f"{path}: has more groups, or deeper ones, than the limits allow")
-        blobs, inner = {}, []
+        blobs = {}
+        inner = []
         for key, child in _children(path, group):
             if isinstance(child, h5py.Group):
                 inner.append((f"{name}/{key}" if depth else key, child, depth + 1))
@@ -62,7 +71,9 @@ def _layers(path: Path, data: Any, depth: int) -> Iterator[tuple[str, tuple[Stor
 def _blob(path: Path, dataset: Any) -> StoredBlob:
     import h5py
 
-    name, shape, absolute = dataset.name, tuple(dataset.shape), path.absolute()
+    name = dataset.name
+    shape = tuple(dataset.shape)
+    absolute = path.absolute()
     if dataset.external or dataset.is_virtual or dataset.dtype.kind not in "fiu":
         raise BridgeError(f"{path}: {quoted(name)} is not numbers stored in the file itself; save plain weights")
     row = math.prod(shape[1:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from caffe_bridge.support import files, limits
 from caffe_bridge.support.errors import BridgeError, quoted
 
 _CLOSERS = {"{": "}", "<": ">"}
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Word(str):
@@ -19,6 +21,8 @@ class Word(str):
 
 
 class Field(NamedTuple):
+    """A name with its value or its block."""
+
     name: str
     value: str | Message
     line: int
@@ -28,6 +32,7 @@ class Message(list[Field]):
     """The fields of one block, in file order."""
 
     def named(self, name: str) -> list[Field]:
+        """Every field of that name."""
         return [field for field in self if field.name == name]
 
     def block(self, name: str) -> Message:
@@ -35,6 +40,7 @@ class Message(list[Field]):
         return next((field.value for field in self.named(name) if isinstance(field.value, Message)), Message())
 
     def text(self, name: str, default: str = "") -> str:
+        """The first value of that name, as it was written."""
         return next((field.value for field in self.named(name) if isinstance(field.value, str)), default)
 
 
@@ -44,12 +50,19 @@ def decode_name(raw: bytes) -> str:
 
 
 def is_text(start: bytes) -> bool:
-    return start.startswith((b"\xff\xfe", b"\xfe\xff")) or not any(byte < 9 or 13 < byte < 26 for byte in start)
+    """Whether a file's first bytes are free of the control characters that no text holds."""
+    return start.startswith(_UTF16_MARKS) or not any(byte < 9 or 13 < byte < 26 for byte in start)
 
 
 def read(path: Path) -> Message:
+    """The fields of a prototxt.
+
+    Raises:
+        BridgeError: The file is missing, is not text, is past a limit or cannot be parsed.
+    """
     start = files.head(path)
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")) or start[1:8:2] == bytes(4) or start[0:8:2] == bytes(4):
+    has_a_zero_in_every_other_byte = bytes(4) in (start[0:8:2], start[1:8:2])
+    if start.startswith(_UTF16_MARKS) or has_a_zero_in_every_other_byte:
         raise BridgeError(f"{path}: is saved as UTF-16, which Caffe cannot read either; save it as UTF-8")
     if not is_text(start):
         raise BridgeError(f"{path}: is not text, so not a prototxt; a caffemodel needs its net's prototxt beside it")
@@ -58,6 +71,7 @@ def read(path: Path) -> Message:
 
 
 def parse(text: str, source: str) -> Message:
+    """The fields of a text. A fault raises a BridgeError that names `source` and the line."""
     return _Parser(text, source).message(None, 0)
 
 
@@ -81,10 +95,13 @@ class _Parser:
         return self.error(f"expected {wanted} but found {quoted(self.tokens.token[:40])}; correct the text there")
 
     def message(self, opening: Field | None, depth: int) -> Message:
-        tokens, fields, blocks = self.tokens, Message(), 0
+        tokens = self.tokens
+        fields = Message()
+        layers = 0
         closer = _CLOSERS[str(opening.value)] if opening else ""
         while tokens.token != closer:
-            name, line = tokens.token, self.line
+            name = tokens.token
+            line = self.line
             if not name and opening:
                 cause = f'the block "{opening.name}" is never closed; the file is truncated, or lacks a "{closer}"'
                 raise self.error(cause, opening.line)
@@ -98,8 +115,9 @@ class _Parser:
                 fields.append(Field(name, self.value(name, has_colon, depth), line))
             if tokens.token in (",", ";"):
                 tokens.NextToken()
-            blocks += name in ("layer", "layers")
-            if blocks > limits.LAYERS:
+            if name in ("layer", "layers"):
+                layers += 1
+            if layers > limits.LAYERS:
                 raise self.error(f"the net has more layers than the limit of {limits.LAYERS:,}")
         tokens.NextToken()
         return fields
@@ -116,7 +134,8 @@ class _Parser:
                 raise self.unexpected('"," or "]"')
 
     def value(self, name: str, has_colon: bool, depth: int) -> str | Message:
-        token, line = self.tokens.token, self.line
+        token = self.tokens.token
+        line = self.line
         if token in _CLOSERS:
             if depth >= limits.NESTING:
                 raise self.error(f"blocks are nested deeper than the limit of {limits.NESTING}")

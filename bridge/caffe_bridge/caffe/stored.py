@@ -9,17 +9,23 @@ from caffe_bridge.core.weights import Weights
 
 @dataclass(frozen=True)
 class StoredBlob:
-    """`values` is flat. A legacy shape has four sizes, whatever the rank of the weights."""
+    """`values` is flat. A legacy shape has four sizes, whatever the rank of the weights.
+
+    `raw_type` is the NumPy type of a blob that is stored as raw bytes, which only NVCaffe and OpenCV write.
+    """
 
     shape: tuple[int, ...]
     is_legacy: bool
     values: Weights
+    raw_type: str | None = None
 
     @property
     def is_whole(self) -> bool:
+        """Whether it has as many values as its shape says."""
         return self.values.size == math.prod(self.shape)
 
     def fits(self, wanted: tuple[int, ...]) -> bool:
+        """Whether Caffe would load it into a blob of that shape."""
         return self.shape == ((1,) * (4 - len(wanted)) + wanted if self.is_legacy else wanted)
 
 
@@ -37,6 +43,7 @@ class StoredLayer:
 
 
 def from_text(blob: BlobProto) -> StoredBlob:
+    """A blob that is written out in the prototxt."""
     legacy = (blob.num, blob.channels, blob.height, blob.width)
     is_legacy = any(size is not None for size in legacy)
     shape = tuple(size or 0 for size in legacy) if is_legacy else blob.shape.dim

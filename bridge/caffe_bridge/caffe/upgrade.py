@@ -53,7 +53,8 @@ def _from_v0(layer: Message) -> Message:
         return layer
     block = _V0_BLOCKS.get(_type_name(inner.text("type")))
     result = Message(field for field in layer if field.name != "layer")
-    parameters, transform = Message(), Message()
+    parameters = Message()
+    transform = Message()
     for field in inner:
         if field.name in _V0_TRANSFORM:
             transform.append(field._replace(name=_V0_TRANSFORM[field.name]))

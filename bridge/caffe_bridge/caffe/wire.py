@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+# The kinds of field.
+VARINT = 0
+FIXED64 = 1
+BYTES = 2
+FIXED32 = 5
 _FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
 
@@ -40,18 +44,23 @@ def varint(data: bytes, position: int) -> tuple[int, int]:
 
 
 class Reader:
+    """Reads fields at given positions of an open file. A bad one raises Truncated or Malformed."""
+
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
         self.size = file.seek(0, 2)
 
     def bytes(self, start: int, end: int) -> bytes:
+        """The bytes between two positions."""
         self.file.seek(start)
         return self.file.read(end - start)
 
     def entry(self, position: int, end: int) -> Entry:
+        """The field at a position, in a message that stops at `end`."""
         data = self.bytes(position, position + 20)
         key, used = varint(data, 0)
-        number, kind, value = key >> 3, key & 7, 0
+        number, kind = divmod(key, 8)
+        value = 0
         if number == 0 or kind not in (VARINT, BYTES, FIXED32, FIXED64):
             raise Malformed
         if kind in (VARINT, BYTES):
@@ -63,6 +72,7 @@ class Reader:
         return Entry(number, kind, value, start, stop)
 
     def entries(self, position: int, end: int) -> Iterator[Entry]:
+        """Each field from a position to `end`."""
         while position < end:
             entry = self.entry(position, end)
             yield entry

@@ -12,32 +12,39 @@ from caffe_bridge.support.errors import BridgeError, counted
 
 if TYPE_CHECKING:
     from caffe_bridge import Inspection
+    from caffe_bridge.load.assembly import LayerSummary
+
+# Stands for what an obstacle keeps from being known.
+_HIDDEN = "?"
 
 
 @with_net_options
 def inspect(options: Options, net: Net, weights: Weights = None, json: Json = False) -> None:
     """List a net's layers and every obstacle to converting it."""
     result = caffe_bridge.inspect(net, weights, options=options)
-    (printing.as_json if json else _print_inspection)(result)
+    if json:
+        printing.as_json(result)
+    else:
+        _print_inspection(result)
     if result.obstacles:
         raise BridgeError(*result.obstacles)
 
 
 def _print_inspection(result: "Inspection") -> None:
-    rows = [
-        (
-            layer.name,
-            layer.type,
-            ", ".join(f"{top} {'?' if shape is None else show(shape)}" for top, shape in zip(layer.tops, layer.shapes)),
-            "?" if layer.parameters is None else f"{layer.parameters or 0:,}",
-        )
-        for layer in result.layers
-    ]
-    say(*table([("layer", "type", "tops", "parameters"), *rows], right=[3]), "")
+    say(*table([("layer", "type", "tops", "parameters"), *map(_row, result.layers)], right=[3]), "")
     for title, shapes in (("Inputs", result.inputs), ("Outputs", result.outputs)):
-        say(f"{title}: {', '.join(f'{name} {show(shape)}' for name, shape in shapes.items()) or '?'}")
+        listing = ", ".join(f"{name} {show(shape)}" for name, shape in shapes.items())
+        placeholder = _HIDDEN if result.obstacles else "none"
+        say(f"{title}: {listing or placeholder}")
     verdict = counted(len(result.obstacles), "obstacle") if result.obstacles else "no obstacle"
     say(f"{counted(len(result.layers), 'layer')}, {counted(result.parameters, 'parameter')}, {verdict} to converting")
     for kind, texts in (("note", result.notes), ("warning", result.warnings)):
         for text in texts:
             aside(kind, text)
+
+
+def _row(layer: "LayerSummary") -> tuple[str, str, str, str]:
+    shapes = [_HIDDEN if shape is None else show(shape) for shape in layer.shapes]
+    tops = ", ".join(f"{top} {shape}" for top, shape in zip(layer.tops, shapes))
+    parameters = _HIDDEN if layer.parameters is None else f"{layer.parameters:,}"
+    return layer.name, layer.type, tops, parameters

@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 
+from caffe_bridge.artifacts.kinds import kind_of
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.shapes import with_names
 from caffe_bridge.load import loader
 from caffe_bridge.load.assembly import LayerSummary
+from caffe_bridge.support import arguments
+from caffe_bridge.support.errors import BridgeError
 from caffe_bridge.support.files import PathLike
+
+_CONVERTED_KINDS = {"onnx": "an ONNX file", "engine": "a TensorRT engine"}
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,30 @@ class Inspection:
     notes: tuple[str, ...]
 
 
+@arguments.checked
 def inspect(net: PathLike, weights: PathLike | None = None, *, options: Options | None = None) -> Inspection:
-    """A net's layers, shapes and parameter counts, and every obstacle to converting it."""
-    loaded = loader.examine(loader.Sources.of(net, weights), options or Options(), needs_weights=False)
-    found, findings = loaded.net, loaded.findings
+    """Describe a Caffe net, and find every obstacle to converting it.
+
+    Args:
+        net: The prototxt.
+        weights: The caffemodel. Without it, only the architecture is checked.
+        options: How the net is read.
+
+    Returns:
+        Its layers, shapes and parameter counts, with the obstacles, warnings and notes.
+
+    Raises:
+        BridgeError: The prototxt cannot be read at all. Any other obstacle is in the result.
+    """
+    sources = loader.Sources.of(net, weights)
+    if converted := _CONVERTED_KINDS.get(kind_of(sources.prototxt)):
+        raise BridgeError(
+            f"{sources.prototxt}: is {converted}, and `inspect` describes a net before it is converted; "
+            "give the prototxt that it was made from"
+        )
+    loaded = loader.examine(sources, options or Options(), needs_weights=False)
+    found = loaded.net
+    findings = loaded.findings
     distinct = {each.read: each.size for node in found.nodes for each in node.weights}
     return Inspection(
         name=found.name,

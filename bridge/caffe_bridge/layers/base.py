@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from caffe_bridge.caffe.blocks import Filler, Phase
+from caffe_bridge.caffe.definition import LayerText
 from caffe_bridge.caffe.fields import Fields
 from caffe_bridge.caffe.prototxt import Message
+from caffe_bridge.caffe.stored import StoredLayer
 from caffe_bridge.core.options import Options
-from caffe_bridge.core.shapes import Shape
+from caffe_bridge.core.shapes import Dim, Shape
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.graph import Graph, Value
 
@@ -28,11 +30,31 @@ class Lineage:
     before: Lineage | None = None
 
 
+class Batch(NamedTuple):
+    """The first axis of the net's first input: its size in the prototxt, and its size as the options make it."""
+
+    declared: int
+    size: Dim
+
+
 @dataclass(frozen=True)
 class Site:
     """What a layer may know of its place in the net.
 
-    `stored_blobs` is None if the caffemodel does not have the layer. `sources` has the lineage of each bottom.
+    Attributes:
+        bottoms: The names of its bottoms.
+        tops: The number of its tops.
+        body: Its text, without the fields that every layer has.
+        options: How the net is read.
+        phase: TEST, unless the layer's own text says otherwise.
+        stored: What the caffemodel has under its name, if anything.
+        warnings: What it has warned of while the net was loaded.
+        notes: What it has noted then.
+        sources: The lineage of each bottom. This and the next three are not yet known in `claims`.
+        bottom_shapes: The bottoms' shapes as the net was loaded. A shape rule may later be asked about others.
+        batch: The net's batch, if it has an input.
+        net: Every layer that the cut keeps, as it was written.
+        is_loaded: Whether its warnings and notes have been reported, so that no more are taken.
     """
 
     bottoms: tuple[str, ...]
@@ -40,10 +62,19 @@ class Site:
     body: Message
     options: Options
     phase: Phase = Phase.TEST
-    stored_blobs: int | None = None
+    stored: StoredLayer | None = None
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     sources: tuple[Lineage, ...] = ()
+    bottom_shapes: tuple[Shape, ...] = ()
+    batch: Batch | None = None
+    net: Sequence[LayerText] = field(default=(), repr=False)
+    is_loaded: bool = False
+
+    @property
+    def stored_blobs(self) -> int | None:
+        """The number of its blobs in the caffemodel, or None if that does not have the layer."""
+        return None if self.stored is None else len(self.stored.blobs)
 
     def has(self, block: str, *fields: str) -> bool:
         """Whether the prototxt gives this block, or with `fields`, any of them in it."""
@@ -55,6 +86,7 @@ class WeightSpec:
     """One stored blob. The filler is what Caffe keeps when the caffemodel lacks the layer.
 
     Random weights lie near `typical` or, given `fan_in`, are scaled so that a sum of that many products is about 1.
+    With `takes_any_shape`, a stored blob need only have the right number of values.
     """
 
     shape: tuple[int, ...]
@@ -62,6 +94,7 @@ class WeightSpec:
     fan_in: float | None = None
     typical: float = 0
     is_used: bool = True
+    takes_any_shape: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,24 +147,37 @@ class Layer(Fields):
         return (block.text("module"), block.text("layer")) == cls.stands_for
 
     def warn(self, text: str) -> None:
-        self.site.warnings.append(text)
+        """Tell the user that the result may not be what they expect. A shape rule that runs again adds nothing."""
+        if not self.site.is_loaded:
+            self.site.warnings.append(text)
 
     def note(self, text: str) -> None:
-        self.site.notes.append(text)
+        """Tell the user something that needs no action. A shape rule that runs again adds nothing."""
+        if not self.site.is_loaded:
+            self.site.notes.append(text)
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         """The tops' shapes. Every refusal is raised here, so that `inspect` finds all that `convert` would."""
         raise NotImplementedError
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
+        """The blobs that it needs, in the order in which they are stored."""
         return []
+
+    def review(self, weights: list[Weights]) -> None:
+        """Warn of stored weights that look wrong. It is called once, when the net is loaded."""
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         """Caffe's own algorithm. It never changes its arguments and never shares code with `lower`."""
         raise NotImplementedError
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        """Add the ONNX nodes that compute the tops, and give their values."""
         raise NotImplementedError
+
+    def top_types(self) -> dict[int, str]:
+        """The NumPy type of each named top that is not float32, by position."""
+        return {}
 
     def added_tops(self) -> dict[str, str]:
         """Tops that the prototxt does not name: the ending that each adds to the first top's name, and its type."""
@@ -174,6 +220,7 @@ class Layer(Fields):
         return bottoms
 
     def choose(self, evidence: list[Array], weights: list[Array]) -> list[Array]:
+        """The tops, from the evidence."""
         return self.forward(evidence, weights)
 
     def channel_affine(self, bottom: Shape, weights: list[Weights]) -> tuple[Array, Array] | None:
@@ -189,9 +236,11 @@ class Elementwise(Layer):
     """One value in, one value out."""
 
     def apply(self, x: Array) -> Array:
+        """The function in NumPy."""
         raise NotImplementedError
 
     def emit(self, g: Graph, x: Value) -> Value:
+        """The function as ONNX nodes."""
         raise NotImplementedError
 
     def check(self) -> None:

@@ -22,13 +22,22 @@ class PythonLayer(Layer):
     python_param: PythonParameter
 
     def parameters(self) -> dict[str, Any]:
-        """`param_str` read as YAML, which is how most Python layers read it."""
+        """`param_str` read as YAML, which is how most Python layers read it. A `!!python/tuple` gives a list.
+
+        Raises:
+            Refusal: It is too long, is not YAML, asks for any other Python object, or holds no keys and values.
+        """
         import yaml
+
+        class DataLoader(yaml.SafeLoader):
+            """A class of our own, so that the tag is not added to the loader that the whole process shares."""
+
+        DataLoader.add_constructor("tag:yaml.org,2002:python/tuple", DataLoader.construct_yaml_seq)
 
         text = self.python_param.param_str
         require(len(text) <= _LONGEST_PARAM_STR, f"its param_str is longer than {_LONGEST_PARAM_STR} characters")
         try:
-            values = yaml.safe_load(text) or {}
+            values = yaml.load(text, DataLoader) or {}
         except (yaml.YAMLError, RecursionError, ValueError) as error:
             raise Refusal("its param_str is not YAML; write it as \"{'key': value, ...}\"") from error
         require(isinstance(values, dict), "its param_str must hold keys and values, as \"{'key': value, ...}\"")

@@ -16,6 +16,17 @@ from caffe_bridge.support.errors import BridgeError, Refusal, nearest, quoted
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 
+# What to add about Python layers that many nets have, and that have no form as a graph.
+_KNOWN_CODE = {
+    "caffe.layers.detectnet.clustering.ClusterDetections": (
+        " (it is DetectNet's grouping of boxes with OpenCV, which applications such as DeepStream do after the net)"
+    ),
+}
+
+
+class UnknownLayer(Refusal):
+    """No class stands for a layer. This gives the cause alone; the loader knows which cut gets past it."""
+
 
 @dataclass(frozen=True)
 class Registry:
@@ -24,6 +35,7 @@ class Registry:
     classes: tuple[type[Layer], ...] = ()
 
     def named(self, type_name: str) -> list[type[Layer]]:
+        """The classes for a type, in the order in which they are tried."""
         return self._by_name.get(type_name, [])
 
     @functools.cached_property
@@ -34,15 +46,24 @@ class Registry:
         return by_name
 
     def find(self, name: str, site: Site) -> type[Layer]:
+        """The class that a layer's type stands for.
+
+        Args:
+            name: The type in the prototxt.
+            site: The layer's place, which decides between the meanings that forks give one type.
+
+        Raises:
+            UnknownLayer: No class has that name, or stands for that Python code.
+            Refusal: Several have, and the files show none of them.
+        """
         candidates = self.named(name)
         for layer in candidates:
             if layer.claims(site):
                 return layer
-        remedy = "cut it off with --to, or write it as a class for --custom-layers"
         if name == "Python":
             block = site.body.block("python_param")
-            code = quoted(f"{block.text('module')}.{block.text('layer')}")
-            raise Refusal(f"it runs the code {code}, which is never imported; {remedy}")
+            code = f"{block.text('module')}.{block.text('layer')}"
+            raise UnknownLayer(f"it runs the code {quoted(code)}, which is never imported{_KNOWN_CODE.get(code, '')}")
         if candidates:
             meanings = "; ".join(f"{layer.fork}'s has {layer.recognised_by}" for layer in candidates)
             raise Refusal(
@@ -50,7 +71,7 @@ class Registry:
                 "give its caffemodel, or add the right fork's fields to the layer"
             )
         match = nearest(name, self._by_name, cutoff=0.85)
-        raise Refusal(f"unknown layer type{f' (the nearest is {quoted(match)})' if match else ''}; {remedy}")
+        raise UnknownLayer(f"unknown layer type{f' (the nearest is {quoted(match)})' if match else ''}")
 
 
 _ours: list[type[Layer]] = []
@@ -94,11 +115,13 @@ def register(layer: LayerClass, *, override: bool = False) -> LayerClass:
 
 
 def is_ours(layer: type[Layer]) -> bool:
+    """Whether a class comes with this package, and is not the user's."""
     return layer.__module__.startswith("caffe_bridge.")
 
 
 @functools.cache
 def ours() -> Registry:
+    """The classes that come with this package."""
     with _loading:
         for family in pkgutil.walk_packages(families.__path__, f"{families.__name__}."):
             importlib.import_module(family.name)

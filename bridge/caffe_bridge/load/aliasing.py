@@ -13,6 +13,7 @@ _REMEDY = "here it has its plain meaning, so Caffe's numbers may differ; give it
 
 
 def accidents(net: Net) -> Iterator[tuple[Node, str]]:
+    """Each layer that works in place where Caffe's result then differs from the plain meaning, with a warning."""
     last_read = {blob: index for index, node in enumerate(net.nodes) for blob in node.bottoms}
     last_read.update(dict.fromkeys(net.outputs.values(), len(net.nodes)))
     sharers: dict[Blob, list[Blob]] = {}
@@ -20,12 +21,13 @@ def accidents(net: Net) -> Iterator[tuple[Node, str]]:
         layer = node.layer
         if not (node.bottoms and node.tops and node.place):
             continue
-        bottom, is_in_place = node.bottoms[0], node.tops[0].name == node.bottoms[0].name
+        bottom = node.bottoms[0]
+        is_in_place = node.tops[0].name == bottom.name
         group = sharers.setdefault(bottom, [bottom])
         is_copy = isinstance(layer, Concat | Slice) and len(node.bottoms) == len(node.tops) == 1
         is_view = layer.shares_memory or is_copy or (is_in_place and isinstance(layer, Dropout) and layer.factor == 1)
         if is_in_place and not is_view:
-            group[:] = [blob for blob in group if last_read.get(blob, -1) > index]
+            group[:] = [blob for blob in group if blob in last_read and last_read[blob] > index]
             if isinstance(layer, Eltwise) and layer.is_sum:
                 yield node, f"Caffe zeroes {quoted(bottom.name)} before an in-place SUM reads it; {_REMEDY}"
             elif examples(bottom.shape) != examples(node.tops[0].shape):

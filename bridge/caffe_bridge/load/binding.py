@@ -11,17 +11,21 @@ from caffe_bridge.caffe.prototxt import Field, Message
 from caffe_bridge.caffe.stored import StoredLayer
 from caffe_bridge.core.options import Options
 from caffe_bridge.layers.base import MANY, Layer, Site
-from caffe_bridge.layers.registry import Registry, is_ours, ours
+from caffe_bridge.layers.registry import Registry, UnknownLayer, is_ours, ours
 from caffe_bridge.load import trt_plugins
 from caffe_bridge.load.findings import Findings
 from caffe_bridge.support.errors import BridgeError, Refusal, counted
 
 
 class Bound(NamedTuple):
-    """`layer` is None if the type is unknown, or takes other numbers of bottoms or tops."""
+    """`layer` is None if the type is unknown, or takes other numbers of bottoms or tops.
+
+    An unknown type is not reported yet, since its remedy depends on the rest of the net; `why_unknown` has the cause.
+    """
 
     layer: Layer | None
     read_every_field: bool
+    why_unknown: str | None = None
 
 
 def bind(
@@ -37,10 +41,11 @@ def bind(
         findings: Takes the obstacles, warnings and notes.
     """
     header = text.header
-    stored_blobs = None if stored is None else len(stored.blobs)
-    site = Site(header.bottom, len(header.top), text.body, options, header.phase, stored_blobs)
+    site = Site(header.bottom, len(header.top), text.body, options, header.phase, stored)
     try:
-        kind = _class_of(text, site, stored, registry, findings)
+        kind = _class_of(text, site, registry, findings)
+    except UnknownLayer as unknown:
+        return Bound(None, read_every_field=False, why_unknown=str(unknown))
     except Refusal as refusal:
         findings.refuse(text, str(refusal))
         return Bound(None, read_every_field=False)
@@ -61,13 +66,11 @@ def bind(
     return Bound(None if miscounts else layer, read_every_field=not complaints)
 
 
-def _class_of(
-    text: LayerText, site: Site, stored: StoredLayer | None, registry: Registry, findings: Findings
-) -> type[Layer]:
+def _class_of(text: LayerText, site: Site, registry: Registry, findings: Findings) -> type[Layer]:
     type_name = text.header.type
     if registry.named(type_name) or not trt_plugins.is_placeholder(type_name):
         return registry.find(type_name, site)
-    kind = trt_plugins.original_class(site, stored.type if stored else None, registry)
+    kind = trt_plugins.original_class(site, registry)
     findings.note(text, f"it is read as {kind.type_name}, by the block that it kept")
     return kind
 

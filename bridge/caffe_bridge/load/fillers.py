@@ -28,6 +28,7 @@ def kept_filler(spec: WeightSpec) -> Weights | None:
 
 
 def is_zero(spec: WeightSpec) -> bool:
+    """Whether its filler gives nothing but zeros."""
     return spec.filler.type == "constant" and spec.filler.value == 0
 
 

@@ -9,36 +9,51 @@ from caffe_bridge.support.errors import BridgeError, log
 
 @dataclass
 class Findings:
+    """Collects what is said of the prototxt `source`. An obstacle stops the conversion; the others do not."""
+
     source: Path
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _obstacles: list[tuple[int, str]] = field(default_factory=list)
+    _general_obstacles: list[str] = field(default_factory=list)
+    _placed_obstacles: list[tuple[int, str]] = field(default_factory=list)
 
     @property
     def obstacles(self) -> list[str]:
-        return list(dict.fromkeys(text for _, text in sorted(self._obstacles, key=lambda entry: entry[0])))
+        """Those that have no line first, and then the others in the order of the file."""
+        placed = [text for _, text in sorted(self._placed_obstacles, key=lambda entry: entry[0])]
+        return list(dict.fromkeys([*self._general_obstacles, *placed]))
 
-    def about(self, layer: LayerText, text: str, line: int | None = None) -> str:
-        return f"{self.source}:{line or layer.line}: {layer.label}: {text}"
+    def place(self, line: int) -> str:
+        """A line of the prototxt, as messages name it."""
+        return f"{self.source}:{line}"
 
     def refuse(self, layer: LayerText, cause: str, line: int | None = None) -> None:
-        self._obstacles.append((line or layer.line, self.about(layer, cause, line)))
+        """Add an obstacle in a layer. `line` is that of the field at fault, if one is."""
+        self.complain(line or layer.line, f"{layer.label}: {cause}")
 
     def complain(self, line: int, cause: str) -> None:
-        self._obstacles.append((line, f"{self.source}:{line}: {cause}"))
+        """Add an obstacle at a line."""
+        self._placed_obstacles.append((line, f"{self.place(line)}: {cause}"))
 
     def general(self, text: str) -> None:
-        self._obstacles.append((0, text))
+        """Add an obstacle that names its own place, such as an option or another file."""
+        self._general_obstacles.append(text)
 
     def warn(self, layer: LayerText, text: str) -> None:
-        self.warnings.append(self.about(layer, text))
+        """Add a warning about a layer."""
+        self.warn_at(layer.line, f"{layer.label}: {text}")
+
+    def warn_at(self, line: int, text: str) -> None:
+        """Add a warning about a line."""
+        self.warnings.append(f"{self.place(line)}: {text}")
 
     def note(self, layer: LayerText, text: str) -> None:
-        self.notes.append(self.about(layer, text))
+        """Add a note about a layer."""
+        self.notes.append(f"{self.place(layer.line)}: {layer.label}: {text}")
 
     def settle(self) -> None:
         """Raise every obstacle at once; with none, log the rest."""
-        if self._obstacles:
+        if self.obstacles:
             raise BridgeError(*self.obstacles)
         for text in dict.fromkeys(self.notes):
             log.info("%s", text)

@@ -7,40 +7,47 @@ from pathlib import Path
 from caffe_bridge.caffe import caffemodel, definition, prototxt
 from caffe_bridge.caffe.stored import StoredLayer
 from caffe_bridge.core.options import Options
-from caffe_bridge.core.shapes import Shape, is_batch
+from caffe_bridge.core.shapes import Shape
 from caffe_bridge.core.weights import Array
 from caffe_bridge.layers.registry import Registry
-from caffe_bridge.load import aliasing, custom, ports, preprocess, training, wiring
+from caffe_bridge.load import aliasing, custom, means, outputs, ports, preprocess, remedies, wiring
 from caffe_bridge.load.assembly import Assembly, LayerSummary
 from caffe_bridge.load.findings import Findings
-from caffe_bridge.load.matching import Matcher
-from caffe_bridge.load.net import Blob, Net
+from caffe_bridge.load.inputs import Inputs, note_constant_sources
+from caffe_bridge.load.matching import Matcher, Unstored
+from caffe_bridge.load.net import Net
 from caffe_bridge.load.wiring import Cut, Wire, Wired
 from caffe_bridge.support import files
-from caffe_bridge.support.errors import BridgeError, listed, quoted, suggestion
+from caffe_bridge.support.errors import BridgeError, quoted, suggestion
 from caffe_bridge.support.files import PathLike
+
+_LIKENESS_BY_SUFFIX = {".prototxt": 1, ".caffemodel": -1, ".h5": -1}
 
 
 @dataclass(frozen=True)
 class Sources:
+    """The files of a Caffe model."""
+
     prototxt: Path
     weights: Path | None
 
     @staticmethod
     def of(first: PathLike, second: PathLike | None) -> "Sources":
         """The two files may come in either order."""
-        one, other = Path(first), None if second is None else Path(second)
-        if other is not None and _likeness_to_prototxt(other) > _likeness_to_prototxt(one):
-            return Sources(other, one)
-        return Sources(one, other)
+        if second is None:
+            return Sources(Path(first), None)
+        one, other = Path(first), Path(second)
+        is_swapped = _likeness_to_prototxt(other) > _likeness_to_prototxt(one)
+        return Sources(other, one) if is_swapped else Sources(one, other)
 
     @property
     def paths(self) -> list[Path]:
-        return [self.prototxt, *filter(None, [self.weights])]
+        return [self.prototxt, self.weights] if self.weights else [self.prototxt]
 
 
 def _likeness_to_prototxt(path: Path) -> int:
-    by_name = {".prototxt": 1, ".caffemodel": -1, ".h5": -1}.get(path.suffix.lower(), 0)
+    """What a file holds counts for more than its name."""
+    by_name = _LIKENESS_BY_SUFFIX.get(path.suffix.lower(), 0)
     try:
         return by_name + (3 if prototxt.is_text(files.head(path)) else -3)
     except BridgeError:
@@ -49,85 +56,123 @@ def _likeness_to_prototxt(path: Path) -> int:
 
 @dataclass(frozen=True)
 class Loaded:
-    """With obstacles, `net` has only the parts that could be made out."""
+    """A net, and what was learnt in reading it. With obstacles, `net` has only the parts that could be made out.
+
+    `filled_layers` names the layers that have weights which came from no file.
+    """
 
     net: Net
     rows: list[LayerSummary]
     findings: Findings
     mean: Array | None
+    filled_layers: tuple[str, ...] = ()
 
 
-def load(sources: Sources, options: Options, mean: Array | None = None) -> Loaded:
-    """A net that is ready to use. `mean` stands in for the file that the options name."""
-    loaded = examine(sources, options, mean)
+def load(sources: Sources, options: Options, mean: Array | None = None, fills_missing: bool = False) -> Loaded:
+    """Read a net that is ready to use, and log its warnings and notes.
+
+    Args:
+        sources: The prototxt, and the weights if there are any.
+        options: How to read them.
+        mean: Stands in for the mean that the options name.
+        fills_missing: Let a layer that has no stored weights keep its filler without a word, as Caffe does.
+
+    Raises:
+        BridgeError: It lists every obstacle.
+    """
+    loaded = examine(sources, options, mean, fills_missing=fills_missing)
     loaded.findings.settle()
     return loaded
 
 
-def examine(sources: Sources, options: Options, mean: Array | None = None, needs_weights: bool = True) -> Loaded:
-    """Everything that can be found out. Only a prototxt that cannot be parsed raises."""
+def examine(
+    sources: Sources,
+    options: Options,
+    mean: Array | None = None,
+    needs_weights: bool = True,
+    fills_missing: bool = False,
+) -> Loaded:
+    """Find out everything that can be found out. Obstacles go into the result's findings.
+
+    Args:
+        sources: The prototxt, and the weights if there are any.
+        options: How to read them.
+        mean: Stands in for the mean that the options name.
+        needs_weights: Whether it is an obstacle that a net with weights comes with no caffemodel.
+        fills_missing: As for `load`.
+
+    Raises:
+        BridgeError: The prototxt cannot be parsed, or the file of custom layers cannot be run.
+    """
     findings = Findings(sources.prototxt)
-    stored: dict[str, StoredLayer] | None = {}
+    stored = _read_weights(sources, options, findings)
+    if mean is None:
+        mean = _read_mean(options, findings)
     try:
-        if sources.weights and options.random_weights:
-            raise BridgeError(f"{sources.weights}: --random-weights would replace these weights; give one or the other")
-        stored = caffemodel.read(sources.weights) if sources.weights else {}
-    except BridgeError as error:
-        findings.general(str(error))
-        stored = None
-    try:
-        if mean is None and preprocess.is_wanted(options):
-            mean = preprocess.read_mean(options)
-    except BridgeError as error:
-        findings.general(str(error))
-    try:
-        text = definition.read(sources.prototxt, options.level, options.stages, findings.complain)
+        text = definition.read(sources.prototxt, options.level, options.stages, findings.complain, findings.warn_at)
     except BridgeError as error:
         raise BridgeError(*error.problems, *findings.obstacles) from error
 
-    if text.quantization:
-        findings.warnings.append(
-            f"{sources.prototxt}:{text.quantization.line}: {text.quantization.name} asks a fork to compute in "
-            "integers; it is passed over, so you get the float model (--precision int8 quantises that anew)"
-        )
+    # Weights that could not be read are one obstacle, and not one more for each layer.
+    if options.random_weights or stored is None or not (needs_weights or sources.weights):
+        unstored = Unstored.RANDOMISE
+    else:
+        unstored = Unstored.FILL if fills_missing else Unstored.REFUSE
+    matcher = Matcher(text.layers, sources.weights, stored or {}, unstored, findings)
     layers = wiring.wire(text.layers)
     cut = wiring.cut(layers, options, findings)
-    is_random = options.random_weights or stored is None or not (needs_weights or sources.weights)
-    matcher = Matcher(text.layers, sources.weights, stored or {}, is_random, findings)
-    known = custom.registry_with(options.custom_layers)
-    assembly = Assembly(cut, _start_shapes(layers, cut, matcher, known, options), matcher, known, options, findings)
-    assembly.run(mean, cut_off=_earlier_shapes(layers, cut, options))
+    registry = custom.registry_with(options.custom_layers)
+
+    inputs = Inputs(cut, registry, options, findings)
+    inputs.give_shapes(_start_shapes(layers, cut, matcher, registry, options), _earlier_shapes(layers, cut, options))
+    if mean is not None:
+        inputs.add_preprocessing(mean)
+    assembly = Assembly(inputs, matcher)
     matcher.report_missing()
-    for source in dict.fromkeys(assembly.unshaped.values()):
-        tops = listed(top.name for top in source.tops if top in assembly.unshaped)
-        cause = (
-            "is a data layer, as in a training net, and the prototxt does not give"
-            if source.text.is_data_layer
-            else "does not give"
-        )
-        findings.refuse(
-            source.text,
-            f"it {cause} the shape of {tops}; "
-            f"{training.proposal(layers, stored or {}, options, set(assembly.unshaped))}",
-        )
+    remedies.report_stranded(cut, assembly.unknown, findings)
+    remedies.report_unshaped(inputs.unshaped, layers, matcher.stored, options, findings)
     net = _net(text.name, assembly)
-    _check_whole(net, cut, text.layers, options, findings)
-    return Loaded(net, assembly.rows, findings, mean)
+    _check_names_to_keep(layers, options, findings)
+    if not findings.obstacles:
+        _check_whole(net, options, findings)
+    return Loaded(net, assembly.rows, findings, mean, tuple(matcher.filled_layers))
+
+
+def _read_weights(sources: Sources, options: Options, findings: Findings) -> dict[str, StoredLayer] | None:
+    """None if they cannot be used."""
+    if sources.weights is None:
+        return {}
+    if options.random_weights:
+        findings.general(f"{sources.weights}: --random-weights would replace these weights; give one or the other")
+        return None
+    try:
+        return caffemodel.read(sources.weights)
+    except BridgeError as error:
+        findings.general(str(error))
+        return None
+
+
+def _read_mean(options: Options, findings: Findings) -> Array | None:
+    try:
+        return means.read(options.mean) if preprocess.is_wanted(options) else None
+    except BridgeError as error:
+        findings.general(str(error))
+        return None
 
 
 def _start_shapes(
-    layers: list[Wired], cut: Cut, matcher: Matcher, known: Registry, options: Options
+    layers: list[Wired], cut: Cut, matcher: Matcher, registry: Registry, options: Options
 ) -> dict[Wire, Shape]:
     """The shapes of the --from blobs, from the layers before them, whose obstacles do not count."""
     if not cut.starts:
         return {}
     discarded = Findings(matcher.findings.source)
-    before = Cut(wiring.ancestors(layers, cut.starts), [], cut.starts, is_whole=False)
-    quiet = Matcher([layer.text for layer in layers], matcher.path, matcher.stored, True, discarded)
     fixed_options = replace(options, dynamic=None, input_shapes=_earlier_shapes(layers, cut, options))
-    assembly = Assembly(before, {}, quiet, known, fixed_options, discarded)
-    assembly.run(None)
-    return {start: assembly.blobs[start].shape for start in cut.starts if start in assembly.blobs}
+    inputs = Inputs(wiring.part(layers, cut.starts), registry, fixed_options, discarded)
+    inputs.give_shapes({})
+    texts = [layer.text for layer in layers]
+    blobs = Assembly(inputs, Matcher(texts, matcher.path, matcher.stored, Unstored.RANDOMISE, discarded)).blobs
+    return {start: blobs[start].shape for start in cut.starts if start in blobs}
 
 
 def _earlier_shapes(layers: list[Wired], cut: Cut, options: Options) -> dict[str, Sequence[int | str]]:
@@ -137,50 +182,44 @@ def _earlier_shapes(layers: list[Wired], cut: Cut, options: Options) -> dict[str
 
 
 def _net(name: str, assembly: Assembly) -> Net:
-    outputs: dict[str, Blob] = {}
-    wires = [wire for wire in assembly.cut.outputs if wire in assembly.blobs]
-    blobs = [blob for wire in wires for blob in (assembly.blobs[wire], *assembly.added.get(wire, ()))]
-    own_names = {blob.name for blob in blobs}
-    for blob in blobs:
-        public = blob.name
-        while public in assembly.inputs or public in outputs or (public != blob.name and public in own_names):
-            public += "_out"
-        outputs[public] = blob
-    ends = [blob.shape for blob in (*assembly.inputs.values(), *outputs.values())]
-    is_batched = all(
-        shape
-        and is_batch(shape[0])
-        and not isinstance(shape[0], int)
-        and shape[0].name
-        and not any(map(is_batch, shape[1:]))
-        for shape in ends
-    )
+    fed = assembly.inputs.fed
+    results = outputs.named(assembly)
+    normalizations = outputs.normalizations(results, assembly)
+    for public_name, node in normalizations.items():
+        results[public_name] = node.tops[0]
+        if warning := assembly.samples.add(node):
+            assembly.findings.warnings.append(f"{node.label}: {warning}")
+    nodes = (*assembly.nodes, *normalizations.values())
+    # Each of DeepStream's rows starts with its picture's place in the batch, which depends on the other pictures.
+    is_numbered = assembly.inputs.options.detections == "deepstream"
+    keeps_samples_apart = assembly.samples.keeps_samples_apart([*fed.values(), *results.values()])
     return Net(
         name=name,
-        nodes=tuple(assembly.nodes),
-        inputs=assembly.inputs,
-        outputs=outputs,
-        ports=ports.input_ports(assembly.inputs, assembly.nodes, assembly.options),
-        output_ports=ports.output_ports(outputs, assembly.nodes),
-        has_independent_samples=is_batched and not assembly.mixes_samples,
+        nodes=nodes,
+        inputs=fed,
+        outputs=results,
+        ports=ports.input_ports(fed, nodes, assembly.inputs.options),
+        output_ports=ports.output_ports(results, nodes),
+        has_independent_samples=keeps_samples_apart and not is_numbered,
     )
 
 
-def _check_whole(
-    net: Net, cut: Cut, layers: tuple[definition.LayerText, ...], options: Options, findings: Findings
-) -> None:
-    names = [layer.header.name for layer in layers]
+def _check_names_to_keep(layers: list[Wired], options: Options, findings: Findings) -> None:
+    names = [layer.name for layer in layers]
     for name in options.keep_fp32:
         if name not in names:
-            findings.general(
-                f"--keep-fp32: the net has no layer {quoted(name)}{suggestion(name, names, '`inspect` lists them')}"
-            )
-    if findings.obstacles:
-        return
-    if not cut.outputs:
+            remedy = suggestion(name, names, "`inspect` lists them")
+            findings.general(f"--keep-fp32: the net has no layer {quoted(name)}{remedy}")
+
+
+def _check_whole(net: Net, options: Options, findings: Findings) -> None:
+    """The checks that make sense only when every layer could be made."""
+    if not net.outputs:
         findings.general(
             f"{findings.source}: the net has no outputs at test time; name some with --to, or check --stage and --level"
         )
-    if options.detections == "batched" and not any(node.layer.row_kind == "detections" for node in net.nodes):
-        findings.general("--detections batched needs a net that ends in a detection layer; leave it out")
+    if options.detections != "caffe" and not any(node.layer.row_kind == "detections" for node in net.nodes):
+        findings.general(f"--detections {options.detections} needs a net that ends in a detection layer; leave it out")
+    if not net.inputs:
+        note_constant_sources(net.nodes, findings)
     findings.warnings += [f"{node.place}: {node.label}: {text}" for node, text in aliasing.accidents(net)]

@@ -41,6 +41,7 @@ _PIXELS = Spread(127.5, 74)
 
 
 def after(layer: Layer, specs: Sequence[WeightSpec], bottoms: Sequence[Spread]) -> Spread:
+    """The spread of a layer's tops, given that of each bottom, with random weights for `specs`."""
     spread = _estimate(layer, specs, bottoms)
     return spread if 1e-9 < spread.deviation <= spread.size < 1e9 else UNIT
 
@@ -106,7 +107,8 @@ def _product(terms: Sequence[Spread]) -> Spread:
 def _rectified(x: Spread, slope: float) -> Spread:
     """The first two moments of a leaky ReLU of a normal variable."""
     z = x.mean / x.deviation
-    share, density = (1 + math.erf(z / math.sqrt(2))) / 2, math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+    share = (1 + math.erf(z / math.sqrt(2))) / 2
+    density = math.exp(-z * z / 2) / math.sqrt(2 * math.pi)
     mean = x.mean * share + x.deviation * density
     square = x.size**2 * share + x.mean * x.deviation * density
     return _from_square(mean + slope * (x.mean - mean), square + slope * slope * (x.size**2 - square))

@@ -1,7 +1,8 @@
 """Gives each layer its weights by Caffe's rules: by name, shared where `param` says so, else its filler."""
 
+import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from caffe_bridge.caffe import stored as stored_blobs
@@ -14,9 +15,22 @@ from caffe_bridge.layers.base import WeightSpec
 from caffe_bridge.load import fillers
 from caffe_bridge.load.findings import Findings
 from caffe_bridge.support import limits
-from caffe_bridge.support.errors import Refusal, counted, listed, nearest, quoted, require
+from caffe_bridge.support.errors import counted, listed, nearest, quoted, require
 
 _OTHER_NET = "check that these weights are this net's, and the input shape"
+# Finding the nearest name is slow, and every layer of a net may lack its weights.
+_MOST_HINTS = 200
+
+
+class Unstored(enum.Enum):
+    """What becomes of a blob that no file holds."""
+
+    # Refuse it, unless its filler is one that someone could mean to keep.
+    REFUSE = enum.auto()
+    # Make seeded random values.
+    RANDOMISE = enum.auto()
+    # Do as Caffe does: keep the filler whatever it is, with seeded values for a random one.
+    FILL = enum.auto()
 
 
 def _shared_name(text: LayerText, index: int) -> str:
@@ -24,135 +38,179 @@ def _shared_name(text: LayerText, index: int) -> str:
 
 
 class Matcher:
-    """`layers` is the whole net, since a layer outside the cut may hold a blob that one inside shares."""
+    """Hands out the weights of one net.
+
+    Args:
+        layers: The whole net, since a layer outside the cut may hold a blob that one inside shares.
+        path: The weights file, if there is one.
+        stored: Its layers, by name.
+        unstored: What becomes of the blobs that it lacks.
+        findings: Takes the obstacles and warnings.
+    """
 
     def __init__(
         self,
         layers: Sequence[LayerText],
         path: Path | None,
-        stored: dict[str, StoredLayer],
-        is_random: bool,
+        stored: Mapping[str, StoredLayer],
+        unstored: Unstored,
         findings: Findings,
     ) -> None:
-        self.path, self.stored, self.is_random, self.findings = path, stored, is_random, findings
-        self.owners: dict[str, LayerText] = {}
+        self.path = path
+        self.stored = stored
+        self.unstored = unstored
+        self.findings = findings
+        # The names of the layers that have a blob from no file.
+        self.filled_layers: list[str] = []
+        self._owners: dict[str, LayerText] = {}
         for text in layers:
-            self.owners.setdefault(text.header.name, text)
-        loaded = sorted((name for name in self.owners if name in stored), key=lambda name: stored[name].position)
-        # The last load of a shared blob wins.
-        self.shared = {
-            _shared_name(self.owners[name], index): blob
-            for name in loaded
-            for index, blob in enumerate(stored[name].blobs)
-            if blob is not None
-        }
-        self.shared.pop("", None)
-        self.made: dict[str, Weights] = {}
-        self.missing: list[LayerText] = []
-        self.found_any = False
-        self.values = 0
+            self._owners.setdefault(text.header.name, text)
+        self._stored_shared = self._last_loads()
+        self._made_shared: dict[str, Weights] = {}
+        self._refused: list[LayerText] = []
+        self._found_any = False
+        self._random_values = 0
+
+    def _last_loads(self) -> dict[str, StoredBlob]:
+        """The stored blob behind each shared name. In Caffe the last one to be loaded wins."""
+        names = sorted(self._owners.keys() & self.stored.keys(), key=lambda name: self.stored[name].position)
+        loads = {}
+        for name in names:
+            for index, blob in enumerate(self.stored[name].blobs):
+                if blob and (shared_name := _shared_name(self._owners[name], index)):
+                    loads[shared_name] = blob
+        return loads
+
+    @property
+    def makes_random_weights(self) -> bool:
+        return self.unstored is not Unstored.REFUSE
 
     def own(self, text: LayerText) -> StoredLayer | None:
-        if self.owners[text.header.name] is text and text.header.name in self.stored:
+        """What the weights file holds for a layer, or else what its own text does."""
+        if self._owners[text.header.name] is text and text.header.name in self.stored:
             return self.stored[text.header.name]
         return StoredLayer(tuple(map(stored_blobs.from_text, text.header.blobs)), 0) if text.header.blobs else None
 
     def weights(self, text: LayerText, specs: list[WeightSpec], gain: float) -> tuple[Weights, ...]:
-        """`gain` scales the first blob of random weights, which is the one that meets the layer's input."""
-        own = self.own(text)
-        blobs = list(own.blobs) if own else []
-        if own and (len(blobs) > len(specs) or (len(blobs) < len(specs) and not own.may_have_gaps)):
-            raise Refusal(
-                f"{self.path or 'the prototxt'} has {counted(len(blobs), 'blob')} for it, but it needs {len(specs)}; "
-                f"{_OTHER_NET}"
-            )
-        self.found_any |= bool(blobs)
-        weights, filled = [], []
+        """A layer's weights.
+
+        Args:
+            text: The layer.
+            specs: The blobs that it needs.
+            gain: Scales the first blob of random weights, which is the one that meets the layer's input.
+
+        Raises:
+            Refusal: What is stored does not fit.
+        """
+        own_blobs = self._own_blobs(text, specs)
+        weights = []
+        unstored: dict[int, WeightSpec] = {}
         for index, spec in enumerate(specs):
-            name = _shared_name(text, index)
-            mine = blobs[index] if index < len(blobs) else None
-            if mine is not None:
-                self._check(mine, spec, index)
-            if name in self.made:
-                made = self.made[name]
-                is_strict = text.header.param[index].share_mode is ParamSpec.DimCheckMode.STRICT
-                require(
-                    made.shape == spec.shape if is_strict else made.size == math.prod(spec.shape),
-                    f"it needs the shared blob {quoted(name)} as {show(spec.shape)}, but that is {show(made.shape)}; "
-                    "rename one",
-                )
-                weights.append(made.reshape(*spec.shape))
-                continue
-            source = self.shared.get(name, mine)
-            if source is not None:
+            shared_name = _shared_name(text, index)
+            source = self._stored_shared.get(shared_name, own_blobs.get(index))
+            if shared_name in self._made_shared:
+                weights.append(self._shared(text.header.param[index], spec))
+            elif source:
                 require(
                     source.values.size == math.prod(spec.shape),
-                    f"the shared blob {quoted(name)} in {self.path} is {show(source.shape)}, not {show(spec.shape)}; "
-                    f"{_OTHER_NET}",
+                    f"the shared blob {quoted(shared_name)} in {self.path} is {show(source.shape)}, "
+                    f"not {show(spec.shape)}; {_OTHER_NET}",
                 )
                 weights.append(source.values.reshape(*spec.shape))
-            elif self.is_random:
-                self.values += math.prod(spec.shape)
-                require(
-                    4 * self.values <= limits.WEIGHTS_BYTES,
-                    f"the net's weights pass the limit of {limits.WEIGHTS_BYTES:,} bytes",
-                )
-                weights.append(fillers.random_weights(spec, f"{text.header.name}/{index}", 1 if index else gain))
             else:
-                kept = fillers.kept_filler(spec)
-                weights.append(kept or Weights(spec.shape, Weights.of(0).read))
-                if spec.is_used:
-                    filled.append(kept is not None and not (index == 0 and fillers.is_zero(spec)))
-            if name:
-                self.made[name] = weights[-1]
-        if not all(filled):
-            self.missing.append(text)
-        elif filled:
-            absence = f"{self.path} has no weights for it" if self.path else "no caffemodel was given"
-            self.findings.warn(text, f"{absence}, so it keeps its filler, as in Caffe{self._hint(text)}")
+                weights.append(self._made_up(spec, f"{text.header.name}/{index}", 1 if index else gain))
+                unstored[index] = spec
+            if shared_name:
+                self._made_shared.setdefault(shared_name, weights[-1])
+        if unstored:
+            self._report_unstored(text, unstored)
         return tuple(weights)
 
-    def _check(self, blob: StoredBlob, spec: WeightSpec, index: int) -> None:
+    def _own_blobs(self, text: LayerText, specs: list[WeightSpec]) -> dict[int, StoredBlob]:
+        own = self.own(text)
+        if own is None:
+            return {}
         source = self.path or "the prototxt"
         require(
-            blob.fits(spec.shape),
-            f"its blob {index} in {source} is {show(blob.shape)}, but it needs {show(spec.shape)}; {_OTHER_NET}",
+            len(own.blobs) == len(specs) or (own.may_have_gaps and len(own.blobs) < len(specs)),
+            f"{source} has {counted(len(own.blobs), 'blob')} for it, but it needs {len(specs)}; {_OTHER_NET}",
         )
+        self._found_any |= bool(own.blobs)
+        blobs = {index: blob for index, blob in enumerate(own.blobs) if blob}
+        for index, blob in blobs.items():
+            spec = specs[index]
+            require(
+                math.prod(blob.shape) == math.prod(spec.shape) if spec.takes_any_shape else blob.fits(spec.shape),
+                f"its blob {index} in {source} is {show(blob.shape)}, but it needs {show(spec.shape)}; {_OTHER_NET}",
+            )
+            require(
+                blob.is_whole,
+                f"its blob {index} in {source} has {counted(blob.values.size, 'value')} for a shape of "
+                f"{show(blob.shape)}; the file is damaged",
+            )
+        return blobs
+
+    def _shared(self, param: ParamSpec, spec: WeightSpec) -> Weights:
+        made = self._made_shared[param.name]
+        is_strict = param.share_mode is ParamSpec.DimCheckMode.STRICT
         require(
-            blob.is_whole,
-            f"its blob {index} in {source} has {counted(blob.values.size, 'value')} for a shape of "
-            f"{show(blob.shape)}; the file is damaged",
+            made.shape == spec.shape if is_strict else made.size == math.prod(spec.shape),
+            f"it needs the shared blob {quoted(param.name)} as {show(spec.shape)}, but that is {show(made.shape)}; "
+            "rename one",
         )
+        return made.reshape(*spec.shape)
+
+    def _made_up(self, spec: WeightSpec, seed_name: str, gain: float) -> Weights:
+        if self.unstored is not Unstored.RANDOMISE and (kept := fillers.kept_filler(spec)):
+            return kept
+        self._random_values += math.prod(spec.shape)
+        require(
+            4 * self._random_values <= limits.WEIGHTS_BYTES,
+            f"the net's weights pass the limit of {limits.WEIGHTS_BYTES:,} bytes",
+        )
+        return fillers.random_weights(spec, seed_name, gain)
+
+    def _report_unstored(self, text: LayerText, specs: Mapping[int, WeightSpec]) -> None:
+        self.filled_layers.append(text.header.name)
+        used = [spec for spec in specs.values() if spec.is_used]
+        if self.unstored is not Unstored.REFUSE or not used:
+            return
+        is_random = any(fillers.kept_filler(spec) is None for spec in used)
+        # Zero is the default filler. Nobody means it for a layer's first blob, though a bias may keep it.
+        is_zero = 0 in specs and specs[0].is_used and fillers.is_zero(specs[0])
+        if is_random or is_zero:
+            self._refused.append(text)
+        else:
+            absence = f"{self.path} has no weights for it" if self.path else "no caffemodel was given"
+            self.findings.warn(text, f"{absence}, so it keeps its filler, as in Caffe{self._hint(text)}")
 
     def _hint(self, text: LayerText) -> str:
-        if self.owners[text.header.name] is not text and text.header.name in self.stored:
+        if self._owners[text.header.name] is not text and text.header.name in self.stored:
             return "; an earlier layer has the same name and takes them"
-        if len(self.missing) + len(self.findings.warnings) > 200:
+        if len(self._refused) + len(self.findings.warnings) > _MOST_HINTS:
             return ""
         with_blobs = [name for name, layer in self.stored.items() if layer.blobs]
-        match = nearest(
-            text.header.name, [name for name in with_blobs if name not in self.owners] or with_blobs, cutoff=0
-        )
+        untaken = [name for name in with_blobs if name not in self._owners]
+        match = nearest(text.header.name, untaken or with_blobs, cutoff=0)
         return f"; the nearest name there is {quoted(match)}" if match else ""
 
     def report_missing(self) -> None:
-        """Layers whose weights would be random or all zero."""
-        names = listed((text.header.name for text in self.missing), most=3)
-        if self.missing and self.path is None:
+        """Refuse the layers whose weights would be random or all zero, in one message if they have one cause."""
+        names = listed((text.header.name for text in self._refused), most=3)
+        if self._refused and self.path is None:
             self.findings.general(
                 f"{self.findings.source}: the net has weights ({names}) but no caffemodel was given; "
                 "give it, or --random-weights to try the architecture alone"
             )
-        elif len(self.missing) > 1 and not self.found_any:
+        elif len(self._refused) > 1 and not self._found_any:
             theirs = listed((name for name, layer in self.stored.items() if layer.blobs), most=3) or "none"
             self.findings.general(
                 f"{self.path}: holds the weights of another net: it has {theirs}, and none of this net's ({names})"
             )
         else:
-            for text in self.missing:
-                cause = f"{self.path} has no weights for it, and Caffe would leave them random or zero"
+            for text in self._refused:
                 self.findings.refuse(
                     text,
-                    f"{cause}{self._hint(text)}; rename the layer, or check that the file is this net's and not "
-                    "truncated",
+                    f"{self.path} has no weights for it, and Caffe would leave them random or zero{self._hint(text)}; "
+                    "rename the layer, or check that the file is this net's and not truncated",
                 )

@@ -3,9 +3,24 @@
 from dataclasses import dataclass
 
 from caffe_bridge.core.ports import Port
-from caffe_bridge.core.shapes import Shape
+from caffe_bridge.core.shapes import Shape, count, example, examples, show
 from caffe_bridge.core.weights import Weights
 from caffe_bridge.layers.base import Layer
+from caffe_bridge.support import limits
+from caffe_bridge.support.errors import require
+
+
+def check_size(shape: Shape, what: str) -> None:
+    """Raise a Refusal for a shape that is empty or past the limits. `what` is the subject of its message."""
+    require(len(shape) <= limits.RANK, f"{what} has {len(shape)} axes, past the limit of {limits.RANK}")
+    require(
+        all(size > 0 for size in examples(shape)),
+        f"{what} is {show(shape)}; every size must be above 0 (see --input-shape)",
+    )
+    require(
+        example(count(shape)) <= limits.TENSOR_VALUES,
+        f"{what} is {show(shape)}, past the limit of {limits.TENSOR_VALUES:,} values",
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +44,8 @@ class Blob:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A layer in its place. `label` and `place` name it in messages; one that an option added has no place."""
+
     name: str
     label: str
     place: str
@@ -52,7 +69,8 @@ class Net:
 
     def needed_nodes(self) -> list[Node]:
         """The nodes that an output depends on."""
-        wanted, needed = set(self.outputs.values()), []
+        wanted = set(self.outputs.values())
+        needed = []
         for node in reversed(self.nodes):
             if wanted.intersection(node.tops):
                 wanted.update(node.bottoms)

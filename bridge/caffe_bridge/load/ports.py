@@ -11,6 +11,7 @@ from caffe_bridge.load.net import Blob, Node
 
 
 def input_ports(inputs: Mapping[str, Blob], nodes: Sequence[Node], options: Options) -> tuple[Port, ...]:
+    """Describe each input, with what the layers that read it and the preprocessing make of it."""
     blob_roles = roles(nodes)
     ports = []
     for name, blob in inputs.items():
@@ -29,6 +30,7 @@ def input_ports(inputs: Mapping[str, Blob], nodes: Sequence[Node], options: Opti
 
 
 def output_ports(outputs: Mapping[str, Blob], nodes: Sequence[Node]) -> tuple[Port, ...]:
+    """Describe each output, with the kind of values that it holds."""
     blob_kinds = kinds(nodes)
     return tuple(replace(_port(name, blob), kind=blob_kinds.get(blob, "values")) for name, blob in outputs.items())
 

@@ -1,52 +1,27 @@
 """Preprocessing as a layer in front of the net, so that it is converted and verified like any other."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
-from caffe_bridge.caffe import caffemodel
 from caffe_bridge.caffe.prototxt import Message
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.shapes import Shape, count, example, fixed, show
 from caffe_bridge.core.weights import Array, Weights
-from caffe_bridge.inputs import arrays
 from caffe_bridge.layers.base import Layer, Site
 from caffe_bridge.layers.graph import Graph, Value
-from caffe_bridge.support.errors import BridgeError, Refusal, require
+from caffe_bridge.support.errors import Refusal, require
 
 
 def is_wanted(options: Options) -> bool:
-    return bool(options.mean or options.scale or options.swap_rb) or (options.layout, options.input_type) != (
-        "nchw",
-        "float32",
-    )
+    """Whether the options ask for any preprocessing."""
+    changes_values = bool(options.mean or options.scale or options.swap_rb)
+    return changes_values or options.layout != "nchw" or options.input_type != "float32"
 
 
 def is_picture(shape: Shape) -> bool:
+    """Whether an input has more than one position for each channel, as a picture or a clip has."""
     return len(shape) >= 4 and count(shape[2:]) != 1
-
-
-def read_mean(options: Options) -> Array:
-    """One value, one for each channel, or an image of [C, H, W]."""
-    if not isinstance(options.mean, str | os.PathLike):
-        return np.array(options.mean or [0], np.float32)
-    path = Path(options.mean)
-    if arrays.is_numpy_file(path):
-        mean = next(iter(arrays.read(path).values())).astype(np.float32)
-    else:
-        blob = caffemodel.read_blob(path)
-        if not (blob.is_whole and blob.shape):
-            raise BridgeError(
-                f"{path}: is not a mean file; give a .binaryproto or .npy, or numbers such as 104,117,123"
-            )
-        mean = blob.values.reshape(*blob.shape).array()
-    if mean.size == 0 or not np.isfinite(mean).all():
-        raise BridgeError(f"{path}: a mean must hold finite numbers")
-    if mean.size == max(mean.shape, default=1):
-        return mean.reshape(-1)
-    return mean[0] if mean.ndim == 4 and len(mean) == 1 else mean[None] if mean.ndim == 2 else mean
 
 
 class Preprocess(Layer):
@@ -75,15 +50,22 @@ class Preprocess(Layer):
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         x = np.moveaxis(bottoms[0], -1, 1) if self.is_channels_last else bottoms[0]
-        return [((x[:, self.order] if self.order else x).astype(np.float32) - self.mean) * self.scale]
+        if self.order:
+            x = x[:, self.order]
+        return [(x.astype(np.float32) - self.mean) * self.scale]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         # TensorRT allows nothing but a Cast on uint8, so that comes first.
         x = g.cast(bottoms[0])
-        x = g.op("Transpose", x, perm=[0, 3, 1, 2]) if self.is_channels_last else x
-        x = g.op("Gather", x, self.order, axis=1) if self.order else x
-        x = x - self.mean if self.mean.any() else x
-        return [x * self.scale if (self.scale != 1).any() else x]
+        if self.is_channels_last:
+            x = g.op("Transpose", x, perm=[0, 3, 1, 2])
+        if self.order:
+            x = g.op("Gather", x, self.order, axis=1)
+        if self.mean.any():
+            x = x - self.mean
+        if (self.scale != 1).any():
+            x = x * self.scale
+        return [x]
 
     def needs_fp32(self) -> bool:
         return True
@@ -114,9 +96,6 @@ def _centre(mean: Array, shape: Shape) -> Array:
         and all(have >= want for have, want in zip(mean.shape[1:], sizes)),
         f"the mean image is {show(mean.shape)}, but must be {show(shape[1:])} or larger, channels first",
     )
-    return mean[
-        (
-            slice(None),
-            *(slice((have - want) // 2, (have - want) // 2 + want) for have, want in zip(mean.shape[1:], sizes)),
-        )
-    ]
+    starts = [(have - want) // 2 for have, want in zip(mean.shape[1:], sizes)]
+    window = tuple(slice(start, start + size) for start, size in zip(starts, sizes))
+    return mean[(slice(None), *window)]

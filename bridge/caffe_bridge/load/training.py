@@ -1,7 +1,7 @@
 """What to tell someone who gives a training net: the options that make it a deployable one."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from caffe_bridge.caffe.definition import LayerText
 from caffe_bridge.caffe.prototxt import Message
@@ -11,81 +11,99 @@ from caffe_bridge.load import wiring
 from caffe_bridge.load.wiring import Wire, Wired
 from caffe_bridge.support.errors import quoted
 
+# The settings of a transform_param that options reproduce, or that change nothing in the values at test time.
+_NOT_LEFT_TO_THE_CALLER = ("mean_value", "mean_file", "scale", "mirror", "use_gpu_transform", "random_seed", "display")
 
-def _is_criterion(layer: Wired) -> bool:
-    kind = layer.text.header.type
-    return "Loss" in kind or "Accuracy" in kind or kind.endswith("Evaluate")
+
+def proposal(layers: Sequence[Wired], stored: Mapping[str, StoredLayer], options: Options, unshaped: set[Wire]) -> str:
+    """The options to add, as they would be typed.
+
+    Args:
+        layers: The whole net.
+        stored: The caffemodel's layers, which may show the number of channels.
+        options: The options that were given.
+        unshaped: The inputs whose shape is not known.
+    """
+    latest = wiring.last_values(layers)
+    natural = wiring.natural_outputs(layers)
+    outputs = [latest[name] for name in options.to_blobs if name in latest] or _predictions(layers) or natural
+    needs_cut = not options.to_blobs and set(outputs) != set(natural)
+    if needs_cut:
+        unshaped = unshaped & {*outputs, *wiring.bottoms_of(wiring.ancestors(layers, outputs))}
+
+    words = []
+    has_gaps = False
+    for source in layers:
+        for top in filter(unshaped.__contains__, source.tops):
+            is_picture = source.text.is_data_layer and top == source.tops[0]
+            sizes = _picture_sizes(source, layers, stored) if is_picture else {"sizes": None}
+            has_gaps |= None in sizes.values()
+            shape = "x".join(size or f"<{meaning}>" for meaning, size in sizes.items())
+            words += ["--input-shape", f"{shlex.quote(top.name)}:{shape}"]
+    if needs_cut:
+        words += ["--to", shlex.quote(",".join(output.name for output in outputs))]
+    return f"add {' '.join(words)}" + (" (the files do not hold the sizes in <>)" if has_gaps else "")
 
 
 def _predictions(layers: Sequence[Wired]) -> list[Wire]:
     """The last blobs that depend on the data and not on the labels."""
     sources = [layer for layer in layers if not layer.bottoms and layer.tops]
     labels = [top for layer in sources if layer.text.is_data_layer for top in layer.tops[1:]]
-    judged = wiring.descendants(
-        layers, [*labels, *(top for layer in layers if _is_criterion(layer) for top in layer.tops)]
-    )
-    computed = {top for layer in layers if layer.bottoms for top in layer.tops} - judged
+    scores = [top for layer in layers if layer.is_criterion for top in layer.tops]
+    computed = {top for layer in layers if layer.bottoms for top in layer.tops}
+    computed -= wiring.descendants(layers, [*labels, *scores])
     computed &= wiring.descendants(layers, [layer.tops[0] for layer in sources])
-    read_by_net = {bottom for layer in layers if computed.intersection(layer.tops) for bottom in layer.bottoms}
-    silenced = {bottom for layer in layers if layer.text.header.type == "Silence" for bottom in layer.bottoms}
-    return sorted((computed - read_by_net - silenced).intersection(wiring.last_values(layers).values()))
+    read = wiring.bottoms_of(layer for layer in layers if layer.is_silence or computed.intersection(layer.tops))
+    return sorted((computed - read).intersection(wiring.last_values(layers).values()))
 
 
-def _picture_shape(source: Wired, layers: Sequence[Wired], stored: dict[str, StoredLayer]) -> str:
-    transform, images = source.text.body.block("transform_param"), source.text.body.block("image_data_param")
-    sizes = [
-        transform.text("crop_size")
-        or transform.text(f"crop_{side[0]}")
-        or transform.block("resize_param").text(side)
-        or images.text(f"new_{side}")
-        or f"<{side}>"
-        for side in ("height", "width")
-    ]
+def _picture_sizes(source: Wired, layers: Sequence[Wired], stored: Mapping[str, StoredLayer]) -> dict[str, str | None]:
+    """Each size of a data layer's pictures by its meaning, or None where the files do not hold it."""
+    transform = source.text.body.block("transform_param")
+    images = source.text.body.block("image_data_param")
+
+    def side(name: str) -> str | None:
+        places = [
+            transform.text("crop_size"),
+            transform.text(f"crop_{name[0]}"),
+            transform.block("resize_param").text(name),
+            images.text(f"new_{name}"),
+        ]
+        return next(filter(None, places), None)
+
     is_grey = transform.text("force_gray") == "true" or images.text("is_color") == "false"
-    channels = 1 if is_grey else 3
+    channels = _trained_channels(source.tops[0], layers, stored) or (1 if is_grey else 3)
+    return {"batch": "1", "channels": str(channels), "height": side("height"), "width": side("width")}
+
+
+def _trained_channels(picture: Wire, layers: Sequence[Wired], stored: Mapping[str, StoredLayer]) -> int | None:
     for layer in layers:
-        if source.tops[0] in layer.bottoms and layer.text.header.type == "Convolution" and layer.name in stored:
-            channels = next(
-                (blob.shape[1] for blob in stored[layer.name].blobs[:1] if blob and blob.shape[1:]), channels
-            )
-    return "x".join(["1", str(channels), *sizes])
-
-
-def proposal(layers: Sequence[Wired], stored: dict[str, StoredLayer], options: Options, unshaped: set[Wire]) -> str:
-    """The options to add, as they would be typed."""
-    latest = wiring.last_values(layers)
-    outputs = [latest[name] for name in options.to_blobs if name in latest] or _predictions(layers)
-    needed = wiring.ancestors(layers, outputs)
-    read = {*outputs, *(bottom for layer in needed for bottom in layer.bottoms)}
-    words = []
-    for source in needed:
-        for index, top in enumerate(source.tops):
-            if top in unshaped and top in read:
-                shape = "<sizes>" if index or not source.text.is_data_layer else _picture_shape(source, layers, stored)
-                words += ["--input-shape", f"{shlex.quote(top.name)}:{shape}"]
-    if not options.to_blobs and outputs and set(outputs) != set(wiring.natural_outputs(layers)):
-        words += ["--to", shlex.quote(",".join(output.name for output in outputs))]
-    text = " ".join(words)
-    return f"add {text}" + (" (the files do not hold the sizes in <>)" if "<" in text else "")
+        if picture in layer.bottoms and layer.text.header.type == "Convolution" and layer.name in stored:
+            filters = next(iter(stored[layer.name].blobs), None)
+            if filters and len(filters.shape) > 1:
+                return filters.shape[1]
+    return None
 
 
 def transform_note(text: LayerText) -> str | None:
-    """What the data layer did to each picture, and the options that do the same."""
-    transform = Message(
-        [*text.body.block("transform_param"), *text.body.block("data_param"), *text.body.block("image_data_param")]
-    )
+    """What a data layer did to each picture, and the options that do the same. None if it did nothing."""
+    transform = text.body.block("transform_param")
+    settings = Message([*transform, *text.body.block("data_param"), *text.body.block("image_data_param")])
     options = []
-    if means := [str(field.value) for field in transform.named("mean_value")]:
+    if means := [str(field.value) for field in settings.named("mean_value")]:
         options.append(f"--mean {','.join(means)}")
-    if mean_file := transform.text("mean_file"):
+    if mean_file := settings.text("mean_file"):
         options.append(f"--mean {quoted(mean_file)}")
-    if scale := transform.text("scale"):
+    if scale := settings.text("scale"):
         options.append(f"--scale {scale}")
     others = [
         f"{field.name}: {field.value}" if isinstance(field.value, str) else field.name
-        for field in text.body.block("transform_param")
-        if field.name not in ("mean_value", "mean_file", "scale", "mirror")
+        for field in transform
+        if field.name not in _NOT_LEFT_TO_THE_CALLER
     ]
-    parts = [f"{' '.join(options)} would reproduce it"] if options else []
-    parts += [f"the caller must do the rest ({', '.join(others)})"] if others else []
+    parts = []
+    if options:
+        parts.append(f"{' '.join(options)} would reproduce it")
+    if others:
+        parts.append(f"the caller must do the rest ({', '.join(others)})")
     return f"its transform_param is not applied; {'; '.join(parts)}" if parts else None

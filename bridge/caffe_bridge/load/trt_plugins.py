@@ -21,17 +21,17 @@ def is_placeholder(type_name: str) -> bool:
     return type_name.lower() == "iplugin"
 
 
-def original_class(site: Site, trained_type: str | None, registry: Registry) -> type[Layer]:
+def original_class(site: Site, registry: Registry) -> type[Layer]:
     """The one class that reads all the blocks that an IPlugin layer kept.
 
     Args:
-        site: The layer's place in the net.
-        trained_type: The type that the caffemodel gives this layer. It decides between types that share a block.
+        site: The layer's place in the net. The type in its caffemodel decides between types that share a block.
         registry: The classes to choose from.
 
     Raises:
         Refusal: It kept no block, or its blocks fit no type or several.
     """
+    trained_type = site.stored.type if site.stored else None
     kept = {field.name for field in site.body if isinstance(field.value, Message)} - inert.LAYER_FIELDS
     if not kept:
         was = f" (the caffemodel calls it {quoted(trained_type)})" if trained_type else ""

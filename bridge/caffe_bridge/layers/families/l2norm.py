@@ -87,6 +87,15 @@ class L2Layer(Bounded):
         return [g.custom("L2Norm", x, axes=formula.axes(x.rank), **constants)]
 
 
+class OutputNormalization(L2Layer):
+    """y = x / max(sqrt(S), 1e-12) over the sample, so a sample of zeros stays so. It is what --l2-normalize adds."""
+
+    type_name = "OutputNormalization"
+
+    def formula(self) -> Formula:
+        return Formula(over_channels=False, floor=1e-24)
+
+
 class NormalizationParameter(Fields):
     class Norm(enum.Enum):
         L1 = 1

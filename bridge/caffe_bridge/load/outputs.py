@@ -1,0 +1,70 @@
+"""A net's outputs: their public names, and the normalisation that --l2-normalize puts after them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from caffe_bridge.caffe.prototxt import Message
+from caffe_bridge.core.shapes import show
+from caffe_bridge.layers.base import Site
+from caffe_bridge.layers.families.l2norm import OutputNormalization
+from caffe_bridge.load import ports
+from caffe_bridge.load.assembly import Assembly
+from caffe_bridge.load.net import Blob, Node
+from caffe_bridge.support.errors import listed, quoted
+
+
+def named(assembly: Assembly) -> dict[str, Blob]:
+    """The outputs by the names that the ONNX file gives them. A name that is empty or taken gains "_out"."""
+    ends = {wire: assembly.blobs[wire] for wire in assembly.cut.outputs if wire in assembly.blobs}
+    followers = {blob for wire in ends for blob in assembly.followers.get(wire, ())}
+    blobs = []
+    for wire, blob in ends.items():
+        if blob not in followers:
+            blobs += [blob, *assembly.followers.get(wire, ())]
+    own_names = {blob.name for blob in blobs}
+    taken = {"", *assembly.inputs.fed}
+    outputs = {}
+    for blob in blobs:
+        name = blob.name
+        while name in taken or (name != blob.name and name in own_names):
+            name += "_out"
+        taken.add(name)
+        outputs[name] = blob
+    return outputs
+
+
+def normalizations(outputs: Mapping[str, Blob], assembly: Assembly) -> dict[str, Node]:
+    """The node that --l2-normalize adds after each output that it names. A wrong name goes into the findings."""
+    options = assembly.inputs.options
+    public_names = {blob.name: name for name, blob in outputs.items()} | {name: name for name in outputs}
+    kinds = ports.kinds(assembly.nodes)
+    nodes = {}
+    for wanted in options.l2_normalize:
+        if wanted not in public_names:
+            _refuse_other_blob(wanted, outputs, assembly)
+            continue
+        name = public_names[wanted]
+        blob = outputs[name]
+        kind = kinds.get(blob, "values")
+        if kind != "values" or len(blob.shape) < 2:
+            held = f"is {show(blob.shape)}" if kind == "values" else f"holds {kind}"
+            assembly.findings.general(
+                f"--l2-normalize: the output {quoted(wanted)} {held}; name one that has a vector for each sample"
+            )
+            continue
+        layer = OutputNormalization()
+        layer._site = Site((blob.name,), 1, Message(), options, is_loaded=True)
+        top = replace(blob, version=blob.version + 1)
+        label = f"the L2 normalisation of {quoted(name)}"
+        nodes[name] = Node(f"{name}/l2_normalize", label, "", layer, (blob,), (top,))
+    return nodes
+
+
+def _refuse_other_blob(name: str, outputs: Mapping[str, Blob], assembly: Assembly) -> None:
+    if any(wire.name == name for wire in assembly.cut.outputs):
+        return  # An obstacle that is already reported hides this output.
+    if any(wire.name == name for wire in assembly.blobs):
+        cause = f"the blob {quoted(name)} is not an output; name it in --to as well"
+    else:
+        cause = f"the net has no output {quoted(name)}; its outputs are {listed(outputs)}"
+    assembly.findings.general(f"--l2-normalize: {cause}")
