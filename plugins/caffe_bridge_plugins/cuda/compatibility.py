@@ -35,14 +35,19 @@ def newer_than_driver(part: str, cuda_major: int) -> str | None:
     return f"{part} is for CUDA {cuda_major}, but the driver runs only CUDA {version[0]}.{version[1]}"
 
 
+def missing_nvrtc(device: int) -> Misfit:
+    """What to say where `nvrtc_version` finds none."""
+    return Misfit("cuda-bindings or NVRTC is not installed", install_hint(driver.extra("nvrtc", device)))
+
+
 def kernels_misfit(device: int) -> Misfit | None:
     """Why kernels cannot be compiled and launched on this GPU; None if they can."""
     if misfit := driver_misfit():
         return misfit
-    install = install_hint(driver.extra("nvrtc", device))
     version = nvrtc_version()
     if version is None:
-        return Misfit("running a kernel needs cuda-bindings and NVRTC, which cannot be loaded", install)
+        return missing_nvrtc(device)
+    install = install_hint(driver.extra("nvrtc", device))
     nvrtc = f"NVRTC {version[0]}.{version[1]}"
     # NVRTC 13 writes a form of machine code that older drivers do not load.
     if cause := newer_than_driver(nvrtc, version[0]):

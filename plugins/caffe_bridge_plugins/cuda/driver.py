@@ -19,7 +19,8 @@ _CAPABILITY_MAJOR = 75
 _CAPABILITY_MINOR = 76
 _SHARED_MEMORY_OPT_IN = 97
 # CUDA 13 dropped every GPU before Turing.
-OLDEST_OF_CUDA_13 = 75
+_OLDEST_OF_CUDA_13 = 75
+JETSON_RELEASE_FILE = "/etc/nv_tegra_release"
 
 
 # Finding a GPU and entering its context go through ctypes: building an engine needs them, and needs no cuda-bindings.
@@ -98,14 +99,14 @@ def require_gpu(device: int = 0) -> None:
 
 def is_jetson() -> bool:
     """Whether this is a Jetson, whose TensorRT and CUDA come with its system."""
-    return Path("/etc/nv_tegra_release").exists()
+    return Path(JETSON_RELEASE_FILE).exists()
 
 
 def extra(name: str, device: int = 0) -> str:
     """The twin of the extra "tensorrt", "rtx", "nvrtc" or "gpu" that suits this driver and GPU."""
     version = cuda_version()
     has_old_driver = version is not None and version[0] < 13
-    has_old_gpu = gpu_problem(device) is None and architecture(device) < OLDEST_OF_CUDA_13
+    has_old_gpu = gpu_problem(device) is None and architecture(device) < _OLDEST_OF_CUDA_13
     if not (has_old_driver or has_old_gpu):
         return name
     return "jetson" if is_jetson() else f"{name}-cu12"

@@ -66,7 +66,9 @@ class Runtime:
         if self.name == "rtx":
             config.num_compute_capabilities = 1
             accepted = config.set_compute_capability(self.module.ComputeCapability.CURRENT, 0)
-            require(accepted, f"{self.title} cannot build for {description}; use standard TensorRT")
+            if not accepted:
+                remedy = f"for standard TensorRT, {install_remedy('tensorrt', device or 0)}"
+                raise PluginError(f"{self.title} cannot build for {description}; {remedy}")
         return description
 
     def misfit(self, device: int) -> Misfit | None:

@@ -1,0 +1,1 @@
+"""What `doctor` looks at: the installation, the kernels on the GPU, and small engines."""

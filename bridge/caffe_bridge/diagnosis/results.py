@@ -1,0 +1,116 @@
+"""What `doctor` finds. See docs/installing.md."""
+
+from dataclasses import dataclass
+
+from caffe_bridge_plugins.errors import Misfit
+
+
+@dataclass(frozen=True)
+class System:
+    """The machine. `cuda` is the newest CUDA that the driver runs, and `jetson` a Jetson's system release."""
+
+    python: str
+    platform: str
+    driver: str | None
+    cuda: str | None
+    jetson: str | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """`architecture` is the compute capability as NVIDIA's compilers name it: 87 for sm_87."""
+
+    index: int
+    name: str
+    architecture: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """A library or program that we use. `version` is None if it is not installed."""
+
+    name: str
+    version: str | None
+
+
+@dataclass(frozen=True)
+class Ability:
+    """Something that caffe-bridge does. If it cannot here, `obstacle` says why and what would let it."""
+
+    name: str
+    title: str
+    obstacle: Misfit | None
+
+
+@dataclass(frozen=True)
+class KernelCheck:
+    """One way to launch an operation, held against NumPy and then timed.
+
+    `share_of_copy` is the bytes of its inputs and output per second, over those that a plain copy reads and writes. It
+    is measured on `timed_bytes` of them, and is None if the check failed.
+    """
+
+    operation: str
+    dtype: str
+    tactic: int
+    kernels: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    failure: str | None = None
+    timed_bytes: int | None = None
+    share_of_copy: float | None = None
+
+
+@dataclass(frozen=True)
+class CopySpeed:
+    """The bytes that a plain copy within the GPU reads and writes each second."""
+
+    bytes_per_second: float
+
+
+@dataclass(frozen=True)
+class EngineCheck:
+    """A small engine, built with our plugins and held against onnxruntime."""
+
+    name: str
+    precision: str
+    runtime: str | None = None
+    plugins: tuple[str, ...] = ()
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `doctor` found. It is true if there is no problem.
+
+    Attributes:
+        system: Python, the operating system and NVIDIA's driver; None only if looking at them crashed.
+        gpus: Every GPU that the driver shows.
+        device: The one on which the checks ran, or would have.
+        parts: The libraries and programs, installed or not.
+        abilities: What can be done here. One that lacks a GPU or an optional part is no problem.
+        copy_bytes_per_second: The speed of a plain copy within the GPU, if the kernels were run.
+        kernels: A check for each kernel; empty where kernels cannot run.
+        engines: A check for each small engine; empty where none can be built for this GPU.
+        problems: What is broken or does not fit together, each with its remedy.
+        log: The end of what the libraries printed, if there is a problem.
+    """
+
+    system: System | None
+    gpus: tuple[Gpu, ...]
+    device: int
+    parts: tuple[Part, ...]
+    abilities: tuple[Ability, ...]
+    copy_bytes_per_second: float | None
+    kernels: tuple[KernelCheck, ...]
+    engines: tuple[EngineCheck, ...]
+    problems: tuple[Misfit, ...]
+    log: str
+
+    @property
+    def passed(self) -> bool:
+        """Whether the installation is sound. Having no GPU is no problem."""
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.passed
