@@ -37,7 +37,7 @@ class Gpu(contextlib.ExitStack):
         driver.call("cuCtxSynchronize")
 
 
-def compute(device, operation, *inputs, shifts=(0, 0, 0), in_place_of=None):
+def compute(device, operation, *inputs, shifts=(0, 0, 0), in_place_of=None, tactic=0):
     """The operation's output. `shifts` moves each input, and last the output, that many elements off alignment."""
     shapes, dtype = [array.shape for array in inputs], inputs[0].dtype
     operation.check_sizes(shapes)
@@ -48,9 +48,11 @@ def compute(device, operation, *inputs, shifts=(0, 0, 0), in_place_of=None):
     else:
         output = addresses[in_place_of]
     workspace = device.put(np.full(operation.workspace_bytes(shapes), 0xFF, np.uint8))
-    launches = operation.launches(shapes, dtype.name, Buffers(addresses, output, workspace), device.shared_limit)
+    launches = operation.launches(
+        shapes, dtype.name, Buffers(addresses, output, workspace), device.shared_limit, tactic
+    )
     # A plugin loads these beforehand, and could launch no other.
-    assert {launch.kernel for launch in launches} <= operation.kernels(shapes, dtype.name, device.shared_limit)
+    assert {launch.kernel for launch in launches} <= operation.kernels(shapes, dtype.name, device.shared_limit, tactic)
     device.run(launches)
     return device.get(output, shape, output_dtype)
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from caffe_bridge_plugins.cuda import compiler
-from tests.plugins.variants import ALL_KERNELS
+from caffe_bridge_plugins.operations import all_kernels
 
 BUILD = Path(__file__).parents[2] / "build"
 SOURCES = Path(__file__).with_name("emulator")
@@ -56,7 +56,7 @@ def built(name, files, commands):
     return folder
 
 
-def build_emulator(kernels=ALL_KERNELS, changed_files=None):
+def build_emulator(kernels, changed_files=None):
     """The folder with libemulator.so and its two objects. `changed_files` replaces some of the kernels' files."""
     entries = "".join(f"KERNEL_ENTRY({k.name}, {k.most_threads}, {k.parameters}),\n" for k in kernels)
     program = (
@@ -75,7 +75,7 @@ def build_emulator(kernels=ALL_KERNELS, changed_files=None):
 
 @functools.cache
 def _real_kernels():
-    return build_emulator()
+    return build_emulator(all_kernels())
 
 
 class Emulator(contextlib.ExitStack):

@@ -6,19 +6,19 @@ import pytest
 
 from caffe_bridge_plugins import PluginError
 from caffe_bridge_plugins.cuda import compiler
+from caffe_bridge_plugins.operations import all_kernels
 from caffe_bridge_plugins.operations.regions import ROI_POOL
-from tests.plugins.variants import ALL_KERNELS
 
 pytest.importorskip("cuda.bindings.nvrtc", reason="cuda-bindings, which drives NVRTC, is not installed")
 
 
 @pytest.mark.parametrize("architecture", [75, 87, 90, 120])
 def test_every_variant_compiles_with_no_spills_and_wide_accesses(architecture):
-    compiled = compiler.compile_source(compiler.source_of(ALL_KERNELS), architecture, "--ptxas-options=-v")
+    compiled = compiler.compile_source(compiler.source_of(all_kernels()), architecture, "--ptxas-options=-v")
     assert compiled.cubin.startswith(b"\x7fELF")
     assert "warning" not in compiled.log
     spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+ bytes spill stores, \d+) bytes", compiled.log))
-    assert spills == {kernel.name: "0 bytes spill stores, 0" for kernel in ALL_KERNELS}
+    assert spills == {kernel.name: "0 bytes spill stores, 0" for kernel in all_kernels()}
 
     bodies = dict(re.findall(r"\.entry (\w+)\((.*?)^}", compiled.ptx, re.DOTALL | re.MULTILINE))
     for name, body in bodies.items():
@@ -26,20 +26,20 @@ def test_every_variant_compiles_with_no_spills_and_wide_accesses(architecture):
             assert_wide(name, body, "ld")
             if not name.startswith("reduction_float"):
                 assert_wide(name, body, "st")
-    for name in ("roi_pool", "ps_roi_pool", "select_within_classes"):
+    for name in ("roi_pool", "ps_roi_pool", "select_within_classes", "select_screen_batch", "select_resolve_batch"):
         assert "fma." not in bodies[name]
 
 
 def assert_wide(name, body, access):
-    """The only narrow accesses allowed are those of a streamed row's sums, which are not the tensor's data."""
+    """The only narrow accesses allowed are those of a streamed kernel's sums, which are not the tensor's data."""
     found = re.findall(rf"\b{access}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", body)
     bits = [int(count or 1) * int(size) for count, size in found]
     assert bits.count(128) >= 4, name
-    assert "rows_streamed" in name or set(bits) == {128}, name
+    assert "streamed" in name or set(bits) == {128}, name
 
 
 def test_variants_have_distinct_names():
-    assert len({kernel.name for kernel in ALL_KERNELS}) == len(ALL_KERNELS)
+    assert len({kernel.name for kernel in all_kernels()}) == len(all_kernels())
 
 
 def test_an_unknown_architecture_is_explained():

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from caffe_bridge_plugins.operations import geometry
-from caffe_bridge_plugins.operations.geometry import Extent, Pass, choose
+from caffe_bridge_plugins.operations.geometry import Extent, Pass, SumTactic, choose
 from caffe_bridge_plugins.operations.launch import DEFAULT_SHARED_LIMIT
 from tests.plugins.emulation import H100_SHARED_LIMIT
 
@@ -30,7 +30,10 @@ FORWARD, BACKWARD = Pass.L2NORM, Pass.L2NORM_BACKWARD
         (FORWARD, "float32", (8, 512, 38 * 38), "columns_held8_16bytes", 361, (8, 64)),
         (FORWARD, "float16", (16, 512, 38 * 38), "columns_held16_8bytes", 361, (16, 32)),
         (FORWARD, "float32", (1, 1024, 19 * 19), "columns_held16_4bytes", 46, (8, 64)),
-        (FORWARD, "float32", (1, 4096, 64), "columns_streamed_16bytes", 2, (8, 64)),
+        (FORWARD, "float32", (1, 4096, 64), "columns_streamed_16bytes", 32, (4, 64)),
+        (FORWARD, "float32", (1, 2048, 7 * 7), "columns_streamed_4bytes", 64, (16, 16)),
+        (FORWARD, "float32", (1, 2**20, 8), "columns_streamed_16bytes", 512, (2, 128)),
+        (FORWARD, "float32", (1, 4096, 8192), "columns_streamed_16bytes", 256, (8, 64)),
     ],
 )
 def test_known_shapes(work, dtype, shape, kernel, blocks, threads):
@@ -50,21 +53,26 @@ sizes = st.integers(0, 22).flatmap(lambda power: st.integers(max(2**power - 9, 1
 VARIANTS = {kernel for work in Pass for kernel in geometry.variants(work)}
 
 
-@settings(max_examples=500, deadline=None, derandomize=True)
+@settings(max_examples=1000, deadline=None, derandomize=True)
 @given(
     work=st.sampled_from(Pass),
     dtype=st.sampled_from(["float32", "float16"]),
-    extent=st.builds(Extent, sizes, sizes, st.just(1) | sizes),
+    extent=st.builds(Extent, sizes, sizes, st.just(1) | sizes)
+    | st.builds(Extent, st.integers(1, 4), sizes, st.integers(2, 2000)),
     alignment=st.sampled_from([4, 8, 16]),
     limit=st.sampled_from([DEFAULT_SHARED_LIMIT, 99 * 1024, H100_SHARED_LIMIT]),
+    tactic=st.sampled_from(SumTactic),
 )
-def test_any_shape_gets_a_launch_that_a_gpu_accepts(work, dtype, extent, alignment, limit):
+def test_any_shape_gets_a_launch_that_a_gpu_accepts(work, dtype, extent, alignment, limit, tactic):
     if work not in (FORWARD, BACKWARD):
         extent = Extent(extent.outer, extent.width)
-    chosen = choose(work, dtype, extent, alignment, limit)
+    chosen = choose(work, dtype, extent, alignment, limit, tactic)
     threads = chosen.threads[0] * chosen.threads[1]
     assert chosen.kernel in VARIANTS
     assert threads % 32 == 0 and threads <= chosen.kernel.most_threads
     assert chosen.shared_bytes <= (limit if chosen.kernel.wants_large_shared else DEFAULT_SHARED_LIMIT)
-    assert chosen.parts == 1 or (chosen.threads[1] == 1 and 8 * chosen.blocks <= geometry.WORKSPACE_BYTES)
+    if chosen.parts > 1:
+        sums = extent.outer * extent.inner * (2 if work is BACKWARD else 1)
+        assert 4 * sums * chosen.parts <= geometry.WORKSPACE_BYTES
+        assert extent.inner > 1 or chosen.threads[1] == 1
     assert 0 < chosen.blocks < 2**31 or extent.outer * extent.width * extent.inner > 2**36

@@ -5,6 +5,7 @@ import pytest
 
 from caffe_bridge.layers.families.detection.regions import ps_roi_pool, roi_pool
 from caffe_bridge_plugins.operations import PSROIPooling, ROIPooling
+from caffe_bridge_plugins.operations.regions import RegionTactic
 from tests.plugins.devices import assert_close, compute, random
 
 
@@ -24,6 +25,15 @@ def test_roi_pooling_is_exact(device, pooled_shape, scale):
     x, rois = random((2, 3, 38, 63)) - 2, regions(2, 38, 63, scale)
     y = compute(device, ROIPooling(pooled_shape, scale), x, rois)
     np.testing.assert_array_equal(y, roi_pool(x, rois, pooled_shape, scale))
+
+
+@pytest.mark.parametrize("tactic", RegionTactic, ids=lambda tactic: tactic.name)
+def test_each_tactic(device, tactic):
+    x, rois = random((2, 18, 19, 31)), regions(2, 19, 31, 0.3, count=21)
+    y = compute(device, ROIPooling((2, 3), 0.3), x, rois, tactic=tactic)
+    np.testing.assert_array_equal(y, roi_pool(x, rois, (2, 3), 0.3))
+    y = compute(device, PSROIPooling(3, 2, 0.3), x, rois, tactic=tactic)
+    assert_close(y, ps_roi_pool(x, rois, 3, 2, 0.3).astype(np.float64), scale=1.0)
 
 
 def test_bins_are_rounded_in_float32(device):

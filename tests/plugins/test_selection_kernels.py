@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from caffe_bridge.layers.families.detection.selection import Selection, select_boxes
-from caffe_bridge_plugins.operations import SelectBoxes
+from caffe_bridge_plugins.operations import SelectBoxes, selection
+from caffe_bridge_plugins.operations.selection import SelectionTactic
 from tests.plugins.devices import compute
 
 
@@ -16,10 +17,12 @@ def scene(images, sets, classes, priors, seed=0):
     return boxes.astype(np.float32), generator.integers(-8, 33, (images, classes, priors)).astype(np.float32) / 32
 
 
-def check(device, boxes, scores, rule):
-    picks = compute(device, SelectBoxes(**rule._asdict()), boxes, scores)
-    np.testing.assert_array_equal(picks, select_boxes(boxes, scores, rule), strict=True)
-    return picks
+def check(device, boxes, scores, rule, tactics=(SelectionTactic.UNSPREAD, SelectionTactic.SPREAD)):
+    expected = select_boxes(boxes, scores, rule)
+    for tactic in tactics:
+        picks = compute(device, SelectBoxes(**rule._asdict()), boxes, scores, tactic=tactic)
+        np.testing.assert_array_equal(picks, expected, strict=True)
+    return expected
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,53 @@ def test_each_size_in_either_order_of_threads(device, priors):
     boxes += np.random.default_rng(1).uniform(0, 0.1, boxes.shape).astype(np.float32)
     for device.backwards in (False, True):
         check(device, boxes, scores, Selection(-0.2, 0.45, top_k=1500, keep_top_k=40))
+
+
+@pytest.mark.parametrize("priors", [70, 4097])
+def test_each_tactic(device, priors):
+    check(device, *scene(1, 1, 1, priors), Selection(0.6, 0.3, keep_top_k=25), SelectionTactic)
+
+
+def late_scene(images, sets, classes, priors):
+    """A scene in which boxes are still kept among the worst scores, since each tenth of them lies somewhat apart."""
+    boxes, scores = scene(images, sets, classes, priors)
+    boxes[..., 2:] = np.maximum(boxes[..., 2:], boxes[..., :2]) + 8
+    return boxes + 7 * np.floor(scores[:, :sets, :, None] * 10), scores
+
+
+@pytest.mark.parametrize(
+    ("shape", "rule"),
+    [
+        ((1, 1, 1, 3300), Selection(-np.inf, 0.2)),
+        ((1, 1, 1, 2049), Selection(-np.inf, 0.6, eta=0.998, pixel_offset=1)),
+        ((1, 1, 1, 4200), Selection(-np.inf, 0.2, keep_top_k=30)),
+        ((1, 1, 1, 4200), Selection(0.0, 0.2, top_k=2049)),
+        ((2, 2, 2, 1500), Selection(-0.1, 0.1, keep_top_k=90)),
+    ],
+    ids=["unlimited", "falling threshold", "full early", "one past a batch", "several lists"],
+)
+def test_several_rounds(device, shape, rule):
+    device.backwards = shape[0] > 1
+    boxes, scores = late_scene(*shape)
+    picks = check(device, boxes, scores, rule, [SelectionTactic.SPREAD])[0]
+    worst = scores[0].ravel()[picks[picks >= 0][-1]]
+    assert (scores[0, 0] > worst).sum() > 1024, "no box was kept after the first round"
+
+
+def test_batches_grow_where_the_rounds_run_out(device, monkeypatch):
+    # As with tens of thousands of candidates.
+    monkeypatch.setattr(selection, "MOST_ROUNDS", 2)
+    boxes, scores = late_scene(1, 1, 1, 4200)
+    boxes.flat[::97] = np.inf
+    with np.errstate(all="ignore"):
+        check(device, boxes, scores, Selection(0.0, 0.1), [SelectionTactic.STANDARD, SelectionTactic.BLOCKS_OF_1024])
+
+
+def test_equal_scores_go_by_index_across_runs(device):
+    boxes, scores = scene(1, 1, 1, 4200)
+    boxes += 30 * (np.arange(4200) // 700)[:, None]
+    picks = check(device, boxes, np.zeros_like(scores), Selection(-1.0, -0.0, pixel_offset=2), [SelectionTactic.SPREAD])
+    assert picks.max() > 3500
 
 
 def test_nan_infinity_and_signed_zeros(device):

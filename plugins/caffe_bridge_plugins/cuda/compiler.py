@@ -47,7 +47,8 @@ def _nvrtc(function: str, *arguments: object) -> Any:
     try:
         status, *results = getattr(driver.bindings("nvrtc"), function)(*arguments)
     except (RuntimeError, OSError) as error:
-        raise PluginError(f"NVRTC, which compiles the kernels, cannot be loaded; {install_hint('nvrtc')}") from error
+        remedy = install_hint(driver.extra("nvrtc"))
+        raise PluginError(f"NVRTC, which compiles the kernels, cannot be loaded; {remedy}") from error
     if int(status):
         raise PluginError(f"{function} failed with {status.name}")
     return results[0] if len(results) == 1 else tuple(results)

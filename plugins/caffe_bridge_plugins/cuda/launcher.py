@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from caffe_bridge_plugins.cuda import compiler, driver
+from caffe_bridge_plugins.cuda import compatibility, compiler, driver
 from caffe_bridge_plugins.errors import PluginError, require
 from caffe_bridge_plugins.operations.launch import Kernel, Launch
 
@@ -14,6 +14,7 @@ class Launcher:
     """The kernels loaded in one CUDA context. They are freed with it."""
 
     def __init__(self, context: int, device: int) -> None:
+        compatibility.require_kernels(device)
         self._context = context
         self._architecture = driver.architecture(device)
         self.shared_limit = driver.shared_limit(device)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from caffe_bridge_plugins.cuda import compiler, driver
+from caffe_bridge_plugins.cuda import compatibility, compiler, driver
 from caffe_bridge_plugins.errors import PluginError, install_hint
 from caffe_bridge_plugins.operations.launch import Kernel, Launch, Shape
 
@@ -70,7 +70,8 @@ def empty(shape: Shape, dtype: str, device: int) -> Any:
         import pycuda.driver as cuda
         from pycuda import gpuarray
     except ImportError as error:
-        raise PluginError(f"allocating the result needs pycuda; pass `out`, or {install_hint('gpu')}") from error
+        remedy = install_hint(driver.extra("gpu", device))
+        raise PluginError(f"allocating the result needs pycuda; pass `out`, or {remedy}") from error
     is_ready = is_current() and driver.current_device() == device
     try:
         with contextlib.nullcontext() if is_ready else primary_context(device):
@@ -82,6 +83,7 @@ def empty(shape: Shape, dtype: str, device: int) -> Any:
 def _load(kernel: Kernel, device: int) -> Any:
     import pycuda.driver as cuda
 
+    compatibility.require_kernels(device)
     function = cuda.module_from_buffer(compiler.cubin(kernel, driver.architecture(device))).get_function(kernel.name)
     if kernel.wants_large_shared:
         function.set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, driver.shared_limit(device))

@@ -12,6 +12,9 @@ constexpr int TILE = 4;
 constexpr int WARP_SUMS_BYTES = 256;
 // An int for each of 32 warps.
 constexpr int WARP_INTS_BYTES = 128;
+// The priors that one block of selection_spread.cu sorts, and the fewest candidates that it takes in one round.
+constexpr int RUN = 2048;
+constexpr int LEAST_BATCH = 1024;
 
 // Caffe's own numbers for the operations of Reduction.
 enum Summary { SUM = 1, ASUM = 2, SUMSQ = 3, MEAN = 4 };
@@ -42,16 +45,19 @@ struct Regions {
     float spatial_scale;
 };
 
-// For selection.cu.
+// For selection.cu and selection_spread.cu.
 struct Selection {
     const float* boxes;
     const float* scores;
     int* out;
-    // The workspace: [images, classes, priors] keys and overlaps, and [images, classes] counts of kept boxes.
+    // The workspace: [images, classes, priors] keys, as many overlaps, and [images, classes] counts of kept boxes.
+    // selection_spread.cu has the order of the candidates in place of the overlaps.
     uint64* keys;
     float* overlaps;
+    int* order;
     int* counts;
     int images, classes, priors, box_sets, most_candidates, most_kept, slots;
     float score_threshold, iou_threshold, eta, pixel_offset;
-    int unused;
+    // Only for selection_spread.cu: the blocks that each class of each image has, and which round this launch is of.
+    int blocks_per_list, round, rounds;
 };

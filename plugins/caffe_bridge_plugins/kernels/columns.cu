@@ -8,25 +8,43 @@ struct Columns {
     using V = Vector<T, LENGTH>;
 
     const Work& work;
-    // Of this thread's first channel, and from each of its channels to the next.
+    // Which of the blocks that share these columns' channels this is.
+    int part;
+    // Columns are numbered across all samples, so that no block is left part empty at a sample's end.
+    int64 block_column;
+    // Of this thread's first channel, and from each of its channels to the next. They count vectors and not elements,
+    // so that the compiler sees the alignment and keeps each store whole.
     int64 start, step;
     // The channels that this thread has. Past the last column it has none, and still takes part in barriers.
     int64 count;
     Totals totals[LENGTH];
 
-    DEVICE Columns(const Work& work) : work(work), totals() {
-        // Columns are numbered across all samples, so that no block is left part empty at a sample's end.
-        const int64 column = ((int64)blockIdx.x * blockDim.x + threadIdx.x) * LENGTH;
-        const int64 sample = column / work.inner;
-        start = column + (sample * (work.width - 1) + threadIdx.y) * work.inner;
-        step = blockDim.y * work.inner;
-        count = sample < work.outer ? (work.width - threadIdx.y + blockDim.y - 1) >> (__ffs(blockDim.y) - 1) : 0;
+    // `parts` blocks share the channels, taking blockDim.y of them in turn.
+    DEVICE Columns(const Work& work, int parts) : work(work), totals() {
+        const unsigned blocks_across = gridDim.x / parts;
+        part = parts == 1 ? 0 : blockIdx.x / blocks_across;
+        block_column = (int64)(blockIdx.x - part * blocks_across) * blockDim.x * LENGTH;
+        const int64 sample = column() / work.inner;
+        const int channel = part * blockDim.y + threadIdx.y;
+        const int channel_step = parts * blockDim.y;
+        const int64 vectors_across = work.inner / LENGTH;
+        start = column() / LENGTH + (sample * (work.width - 1) + channel) * vectors_across;
+        step = channel_step * vectors_across;
+        const int64 turns = (work.width - channel + channel_step - 1) >> (__ffs(blockDim.y) - 1);
+        count = sample < work.outer ? turns / parts : 0;
+    }
+
+    // This thread's first.
+    DEVICE int64 column() const { return block_column + threadIdx.x * LENGTH; }
+    DEVICE int64 all_columns() const { return work.outer * work.inner; }
+    DEVICE float& partial_sum(int of_part, int s, int64 column) const {
+        return work.partial_sums[(of_part * Pass::SUMS + s) * all_columns() + column];
     }
 
     DEVICE void load(int64 k, V& x, V& dy) const {
         if (k >= count) return;
-        x = load_vector<V>(static_cast<const T*>(work.x) + start + k * step);
-        if constexpr (Pass::READS_DY) dy = load_vector<V>(static_cast<const T*>(work.dy) + start + k * step);
+        x = load_vector<V>(static_cast<const V*>(work.x) + start + k * step);
+        if constexpr (Pass::READS_DY) dy = load_vector<V>(static_cast<const V*>(work.dy) + start + k * step);
     }
 
     DEVICE void add(const V& x, const V& dy) {
@@ -34,35 +52,65 @@ struct Columns {
         for (int i = 0; i < LENGTH; ++i) Pass::add(work, totals[i], x.get(i), dy.get(i));
     }
 
-    // Turns each thread's sums into its columns' factors. One thread finishes each column, so that its square root
-    // and divisions are done once.
-    DEVICE void finish() {
-        const int columns = blockDim.x * LENGTH, plane = columns * blockDim.y;
-        float* table = shared_memory<float>();
+    // The threads below each other share the sums that a SUM_PARTS launch left.
+    DEVICE void add_partial_sums() {
+        if (column() >= all_columns()) return;
+#pragma unroll 1
+        for (int other = threadIdx.y; other < work.parts; other += blockDim.y)
+#pragma unroll
+            for (int s = 0; s < Pass::SUMS; ++s)
+#pragma unroll
+                for (int i = 0; i < LENGTH; ++i) totals[i].of[s] += partial_sum(other, s, column() + i);
+    }
+
+    // A table in shared memory has a line for each threadIdx.y, and in it a place for each of the block's columns.
+    DEVICE float& cell(int s, int line, int place) const {
+        return shared_memory<float>()[(s * blockDim.y + line) * blockDim.x * LENGTH + place];
+    }
+
+    // Calls use(place, sums) once for each of the block's columns, from one thread each.
+    template <class Use>
+    DEVICE void sum_lines(Use use) const {
 #pragma unroll
         for (int s = 0; s < Pass::SUMS; ++s)
 #pragma unroll
-            for (int i = 0; i < LENGTH; ++i)
-                table[s * plane + threadIdx.y * columns + i * blockDim.x + threadIdx.x] = totals[i].of[s];
+            for (int i = 0; i < LENGTH; ++i) cell(s, threadIdx.y, i * blockDim.x + threadIdx.x) = totals[i].of[s];
         __syncthreads();
 
+        const int places = blockDim.x * LENGTH;
 #pragma unroll 1
-        for (int column = threadIdx.y * blockDim.x + threadIdx.x; column < columns; column += blockDim.x * blockDim.y) {
+        for (int place = threadIdx.y * blockDim.x + threadIdx.x; place < places; place += blockDim.x * blockDim.y) {
             Totals sums = {};
 #pragma unroll 4
-            for (int at = column; at < plane; at += columns)
+            for (unsigned line = 0; line < blockDim.y; ++line)
 #pragma unroll
-                for (int s = 0; s < Pass::SUMS; ++s) sums.of[s] += table[s * plane + at];
+                for (int s = 0; s < Pass::SUMS; ++s) sums.of[s] += cell(s, line, place);
+            use(place, sums);
+        }
+    }
+
+    DEVICE void leave_partial_sums() const {
+        sum_lines([&](int place, const Totals& sums) {
+            const int64 column = block_column + place % blockDim.x * LENGTH + place / blockDim.x;
+            if (column >= all_columns()) return;
+#pragma unroll
+            for (int s = 0; s < Pass::SUMS; ++s) partial_sum(part, s, column) = sums.of[s];
+        });
+    }
+
+    // Turns each thread's sums into its columns' factors. A column's square root and divisions are done once.
+    DEVICE void finish() {
+        sum_lines([&](int place, const Totals& sums) {
             const Totals factors = Pass::template finish<T>(work, sums, 0);
 #pragma unroll
-            for (int s = 0; s < Pass::SUMS; ++s) table[s * plane + column] = factors.of[s];
-        }
+            for (int s = 0; s < Pass::SUMS; ++s) cell(s, 0, place) = factors.of[s];
+        });
         __syncthreads();
 
 #pragma unroll
         for (int s = 0; s < Pass::SUMS; ++s)
 #pragma unroll
-            for (int i = 0; i < LENGTH; ++i) totals[i].of[s] = table[s * plane + i * blockDim.x + threadIdx.x];
+            for (int i = 0; i < LENGTH; ++i) totals[i].of[s] = cell(s, 0, i * blockDim.x + threadIdx.x);
     }
 
     DEVICE void store(int64 k, const V& x, const V& dy) const {
@@ -70,14 +118,14 @@ struct Columns {
         V result = {};
 #pragma unroll
         for (int i = 0; i < LENGTH; ++i) result.set(i, Pass::apply(work, totals[i], x.get(i), dy.get(i)));
-        store_vector(static_cast<T*>(work.out) + start + k * step, result);
+        store_vector(static_cast<V*>(work.out) + start + k * step, result);
     }
 };
 
 // The channels fit in registers, HELD to a thread, so each input is read once.
 template <class Pass, class T, int LENGTH, int HELD>
 DEVICE void held_columns(const Work& work) {
-    Columns<Pass, T, LENGTH> columns(work);
+    Columns<Pass, T, LENGTH> columns(work, 1);
     Vector<T, LENGTH> x[HELD] = {}, dy[HELD] = {};
 #pragma unroll
     for (int k = 0; k < HELD; ++k) columns.load(k, x[k], dy[k]);
@@ -88,26 +136,32 @@ DEVICE void held_columns(const Work& work) {
     for (int k = 0; k < HELD; ++k) columns.store(k, x[k].kept(), dy[k].kept());
 }
 
-// Any number of channels, read twice, a few at a time.
+// Any number of channels, read twice, a tile at a time. Where `parts` blocks share them, a SUM_PARTS launch leaves
+// each block's sums in the workspace, and every block of the FINISH_PARTS launch adds them up in the same order.
 template <class Pass, class T, int LENGTH>
 DEVICE void streamed_columns(const Work& work) {
-    constexpr int AT_ONCE = 4;
-    Columns<Pass, T, LENGTH> columns(work);
+    Columns<Pass, T, LENGTH> columns(work, work.parts);
+    if (work.phase == FINISH_PARTS) {
+        columns.add_partial_sums();
+    } else {
 #pragma unroll 1
-    for (int64 first = 0; first < columns.count; first += AT_ONCE) {
-        Vector<T, LENGTH> x[AT_ONCE] = {}, dy[AT_ONCE] = {};
+        for (int64 first = 0; first < columns.count; first += TILE) {
+            Vector<T, LENGTH> x[TILE] = {}, dy[TILE] = {};
 #pragma unroll
-        for (int k = 0; k < AT_ONCE; ++k) columns.load(first + k, x[k], dy[k]);
+            for (int k = 0; k < TILE; ++k) columns.load(first + k, x[k], dy[k]);
 #pragma unroll
-        for (int k = 0; k < AT_ONCE; ++k) columns.add(x[k], dy[k]);
+            for (int k = 0; k < TILE; ++k) columns.add(x[k], dy[k]);
+        }
     }
+    if (work.phase == SUM_PARTS) return columns.leave_partial_sums();
+
     columns.finish();
 #pragma unroll 1
-    for (int64 first = 0; first < columns.count; first += AT_ONCE) {
-        Vector<T, LENGTH> x[AT_ONCE] = {}, dy[AT_ONCE] = {};
+    for (int64 first = 0; first < columns.count; first += TILE) {
+        Vector<T, LENGTH> x[TILE] = {}, dy[TILE] = {};
 #pragma unroll
-        for (int k = 0; k < AT_ONCE; ++k) columns.load(first + k, x[k], dy[k]);
+        for (int k = 0; k < TILE; ++k) columns.load(first + k, x[k], dy[k]);
 #pragma unroll
-        for (int k = 0; k < AT_ONCE; ++k) columns.store(first + k, x[k], dy[k]);
+        for (int k = 0; k < TILE; ++k) columns.store(first + k, x[k], dy[k]);
     }
 }

@@ -59,6 +59,8 @@ class Operation(abc.ABC):
     """The inputs all have one of these types."""
     all_tactics: ClassVar[type[enum.IntEnum]]
     """Every tactic by name, numbered from STANDARD_TACTIC up."""
+    withheld_tactics: ClassVar[tuple[int, ...]] = ()
+    """Those that TensorRT's timing would misjudge. Only the benchmark compares them."""
 
     @classmethod
     @abc.abstractmethod
@@ -99,6 +101,8 @@ class Operation(abc.ABC):
         buffers = _buffers_at(VECTOR_BYTES, len(shapes))
         first_with_plan: dict[tuple[Launch, ...], int] = {}
         for tactic in self.all_tactics:
+            if tactic in self.withheld_tactics:
+                continue
             plan = tuple(self.launches(shapes, dtype, buffers, DEFAULT_SHARED_LIMIT, tactic))
             first_with_plan.setdefault(plan, int(tactic))
         return tuple(first_with_plan.values())

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from caffe_bridge_plugins.operations.base import Operation
-from caffe_bridge_plugins.operations.launch import ITEM_SIZES, VECTOR_BYTES, Buffers, Kernel, Shape
+from caffe_bridge_plugins.operations.launch import (
+    DEFAULT_SHARED_LIMIT,
+    ITEM_SIZES,
+    VECTOR_BYTES,
+    Buffers,
+    Kernel,
+    Shape,
+)
 from caffe_bridge_plugins.operations.regions import PSROIPooling, ROIPooling
 from caffe_bridge_plugins.operations.selection import SelectBoxes
 from caffe_bridge_plugins.operations.sums import OPERATIONS, L2Norm, L2NormBackward, Reduction, ReductionBackward
-
-# Every GPU gives a block this much shared memory, and it is enough for each example.
-_SHARED_LIMIT = 99 * 1024
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,8 @@ class Example:
 
 def _sum_inputs(dtype: str) -> Iterator[tuple[Operation, tuple[Shape, ...]]]:
     length = VECTOR_BYTES // ITEM_SIZES[dtype]
-    rows = [(2, vectors * length + extra) for vectors in (250, 2100, 4100, 8200) for extra in (0, 1)]
-    columns = [(1, channels, 3 * width) for channels in (19, 2100) for width in (length, length // 2, 1)]
+    rows = [(2, vectors * length + extra) for vectors in (250, 2100) for extra in (0, 1)]
+    columns = [(1, channels, 3 * width) for channels in (19, 1100) for width in (length, length // 2, 1)]
     for shape in rows + columns:
         yield L2Norm((1,), 0.25, 0.0, 0.0), (shape,)
         yield L2NormBackward((1,), 0.25, 0.0, 0.0), (shape, shape)
@@ -56,7 +60,9 @@ def examples() -> tuple[Example, ...]:
     chosen = []
     for example in _candidates():
         buffers = Buffers((VECTOR_BYTES,) * len(example.shapes), VECTOR_BYTES)
-        launches = example.operation.launches(example.shapes, example.dtype, buffers, _SHARED_LIMIT, example.tactic)
+        launches = example.operation.launches(
+            example.shapes, example.dtype, buffers, DEFAULT_SHARED_LIMIT, example.tactic
+        )
         uses = {(launch.kernel, len(launches)) for launch in launches}
         if not uses <= reached:
             reached |= uses

@@ -3,10 +3,12 @@
 import enum
 from dataclasses import dataclass
 
+from caffe_bridge_plugins.operations.arguments import NUMBERS
 from caffe_bridge_plugins.operations.launch import (
     DEFAULT_SHARED_LIMIT,
     ITEM_SIZES,
     VECTOR_BYTES,
+    WARP,
     Kernel,
     alignment_of,
     ceil_div,
@@ -18,14 +20,18 @@ BLOCK = 256
 LARGEST_BLOCK = 512
 # How many vectors of a row one thread may keep in registers.
 HELD = (4, 8, 16)
-# Vectors that a thread of a streamed row kernel loads before it uses any; TILE in rows.cu.
-TILE = 4
-# Long rows are split until there are this many blocks, which also bounds the workspace.
+# Long rows are split until there are this many blocks.
 MOST_PARTS = 2048
-WORKSPACE_BYTES = MOST_PARTS * 2 * 4
-# A float for each of two sums and 32 warps; the staged input of rows.cu follows it.
-WARP_SUMS_BYTES = 256
-_SECTOR_BYTES, _LINE_BYTES = 32, 128
+# Saved engines have this much workspace, so no tactic may leave more sums in it.
+MOST_PARTIAL_SUMS = 4096
+_SUM_BYTES = 4
+WORKSPACE_BYTES = MOST_PARTIAL_SUMS * _SUM_BYTES
+# The columns of a block where there are few. So few make many blocks, and are still a memory sector wide in float16.
+_FEW_COLUMNS = 16
+_SECTOR_BYTES = 32
+_LINE_BYTES = 128
+_TILE = NUMBERS["TILE"]
+_WARP_SUMS_BYTES = NUMBERS["WARP_SUMS_BYTES"]
 
 
 class Pass(enum.Enum):
@@ -37,10 +43,49 @@ class Pass(enum.Enum):
     REDUCTION_BACKWARD = "ReductionBackward"
 
 
+_L2NORM_PASSES = (Pass.L2NORM, Pass.L2NORM_BACKWARD)
+
+
 class SumTactic(enum.IntEnum):
-    """Engines store these numbers."""
+    """The tactics of L2Norm and Reduction. Engines store these numbers."""
 
     STANDARD = 1
+    SMALL_BLOCKS = 2
+    LARGE_BLOCKS = 3
+    HOLD_8 = 4
+    HOLD_16 = 5
+    NARROW_COLUMNS = 6
+    STREAMED = 7
+    SPLIT_FINELY = 8
+    UNSPLIT = 9
+
+
+@dataclass(frozen=True)
+class _Tuning:
+    """What a tactic prefers. Where a shape does not allow it, the shape wins."""
+
+    block: int = BLOCK
+    """The threads of a block, unless what is held needs more."""
+    column_bytes: int = _LINE_BYTES
+    """How much of each channel a block of held columns reads, at the least."""
+    may_hold: bool = True
+    least_held: int = HELD[0]
+    may_split: bool = True
+    least_tiles: int = 2
+    """The tiles that each part of a split sum must have, for the second launch to pay."""
+
+
+_TUNINGS = {
+    SumTactic.STANDARD: _Tuning(),
+    SumTactic.SMALL_BLOCKS: _Tuning(block=128, column_bytes=64),
+    SumTactic.LARGE_BLOCKS: _Tuning(block=LARGEST_BLOCK),
+    SumTactic.HOLD_8: _Tuning(least_held=8),
+    SumTactic.HOLD_16: _Tuning(least_held=16),
+    SumTactic.NARROW_COLUMNS: _Tuning(block=128, column_bytes=_SECTOR_BYTES),
+    SumTactic.STREAMED: _Tuning(may_hold=False),
+    SumTactic.SPLIT_FINELY: _Tuning(may_hold=False, least_tiles=1),
+    SumTactic.UNSPLIT: _Tuning(may_split=False),
+}
 
 
 @dataclass(frozen=True)
@@ -54,62 +99,149 @@ class Extent:
 
 @dataclass(frozen=True)
 class Geometry:
+    """A kernel and its grid."""
+
     kernel: Kernel
     blocks: int
     threads: tuple[int, int]
     shared_bytes: int
     parts: int = 1
-    """How many blocks share each row."""
+    """How many blocks share each sum."""
 
 
 def choose(
-    work: Pass, dtype: str, extent: Extent, alignment: int = VECTOR_BYTES, shared_limit: int = DEFAULT_SHARED_LIMIT
+    work: Pass,
+    dtype: str,
+    extent: Extent,
+    alignment: int = VECTOR_BYTES,
+    shared_limit: int = DEFAULT_SHARED_LIMIT,
+    tactic: SumTactic = SumTactic.STANDARD,
 ) -> Geometry:
-    """The kernel and grid for a tensor that is not empty and whose addresses are multiples of `alignment`."""
+    """Choose how to run a pass.
+
+    Args:
+        work: The pass.
+        dtype: The tensors' type.
+        extent: The tensor's sizes. Only `width` may be 0.
+        alignment: A power of two that divides the tensors' addresses.
+        shared_limit: The most bytes of shared memory that the GPU gives a block.
+        tactic: What to prefer.
+
+    Returns:
+        A geometry that reads each input once if the tactic and the chip allow, and otherwise a streamed one.
+    """
+    tuning = _TUNINGS[tactic]
     if extent.inner > 1:
-        return _columns(work, dtype, extent, alignment)
-    size = ITEM_SIZES[dtype]
-    aligned = alignment_of(alignment, extent.width * size) == VECTOR_BYTES
-    # An unaligned row may start at the last element of a 16-byte frame.
-    vectors = ceil_div(extent.width * size + (0 if aligned else VECTOR_BYTES - size), VECTOR_BYTES)
-    if work in (Pass.L2NORM, Pass.L2NORM_BACKWARD):
-        held = next((held for held in HELD if vectors <= held * LARGEST_BLOCK), HELD[-1])
-        lanes = power_of_two_above(ceil_div(vectors, held))
-        shared_bytes = WARP_SUMS_BYTES + (vectors * VECTOR_BYTES if _is_staged(work, held) else 0)
-        if lanes <= LARGEST_BLOCK and shared_bytes <= shared_limit:
-            rows = max(BLOCK // lanes, 1)
-            kernel = _held_rows_kernel(work, dtype, held, aligned)
-            return Geometry(kernel, ceil_div(extent.outer, rows), (lanes, rows), shared_bytes)
-    lanes = min(power_of_two_above(ceil_div(vectors, TILE)), BLOCK)
-    rows = BLOCK // lanes
-    # A second launch pays only where each part has two tiles or more.
-    parts = max(min(vectors // (2 * BLOCK * TILE), MOST_PARTS // extent.outer), 1)
-    kernel = _streamed_rows_kernel(work, dtype, aligned)
-    return Geometry(kernel, ceil_div(extent.outer, rows) * parts, (lanes, rows), WARP_SUMS_BYTES, parts)
+        columns = _Columns(work, dtype, extent, _column_vector_bytes(dtype, extent, alignment), tuning)
+        return columns.held() or columns.streamed()
+    is_aligned = alignment_of(alignment, extent.width * ITEM_SIZES[dtype]) == VECTOR_BYTES
+    rows = _Rows(work, dtype, extent, is_aligned, tuning)
+    return rows.held(shared_limit) or rows.streamed()
 
 
-def _columns(work: Pass, dtype: str, extent: Extent, alignment: int) -> Geometry:
-    """Threads along x take neighbouring vectors of `inner`; threads along y share the channels."""
-    size = ITEM_SIZES[dtype]
-    vector_bytes = alignment_of(alignment, extent.inner * size)
-    if vector_bytes not in _column_vector_sizes(dtype):
-        vector_bytes = size
-    held = _held_channels(vector_bytes)
-    down = power_of_two_above(ceil_div(extent.width, held))
-    across = min(max(BLOCK // down, _LINE_BYTES // vector_bytes), LARGEST_BLOCK // down)
-    if across * vector_bytes < _SECTOR_BYTES:
-        # Holding so many channels would leave each load less than a memory sector wide.
-        held, across = 0, _LINE_BYTES // vector_bytes
-        down = LARGEST_BLOCK // across
-    length = vector_bytes // size
-    sums = 2 if work is Pass.L2NORM_BACKWARD else 1
-    blocks = ceil_div(extent.outer * extent.inner // length, across)
-    kernel = _columns_kernel(work, dtype, vector_bytes, held)
-    return Geometry(kernel, blocks, (across, down), across * down * length * sums * 4)
+@dataclass(frozen=True)
+class _Rows:
+    """Threads along x are the lanes that share a row; threads along y take different rows."""
+
+    work: Pass
+    dtype: str
+    extent: Extent
+    is_aligned: bool
+    tuning: _Tuning
+
+    @property
+    def vectors(self) -> int:
+        size = ITEM_SIZES[self.dtype]
+        # An unaligned row may start at the last element of a 16-byte frame.
+        lead = 0 if self.is_aligned else VECTOR_BYTES - size
+        return ceil_div(lead + self.extent.width * size, VECTOR_BYTES)
+
+    def held(self, shared_limit: int) -> Geometry | None:
+        enough = [held for held in HELD if held >= self.tuning.least_held and self.vectors <= held * LARGEST_BLOCK]
+        if not (enough and self.tuning.may_hold and self.work in _L2NORM_PASSES):
+            return None
+        held = enough[0]
+        kernel = _held_rows_kernel(self.work, self.dtype, held, self.is_aligned)
+        lanes = power_of_two_above(ceil_div(self.vectors, held))
+        if _is_staged(self.work, held):
+            shared_bytes = _WARP_SUMS_BYTES + self.vectors * VECTOR_BYTES
+            if shared_bytes > shared_limit:
+                return None
+            return Geometry(kernel, self.extent.outer, (max(lanes, WARP), 1), shared_bytes)
+        rows = max(self.tuning.block // lanes, 1)
+        return Geometry(kernel, ceil_div(self.extent.outer, rows), (lanes, rows), _WARP_SUMS_BYTES)
+
+    def streamed(self) -> Geometry:
+        block = self.tuning.block
+        lanes = min(power_of_two_above(ceil_div(self.vectors, _TILE)), block)
+        rows = block // lanes
+        parts = _parts(self.tuning, self.vectors // (block * _TILE), MOST_PARTS // self.extent.outer)
+        kernel = _streamed_rows_kernel(self.work, self.dtype, self.is_aligned)
+        return Geometry(kernel, ceil_div(self.extent.outer, rows) * parts, (lanes, rows), _WARP_SUMS_BYTES, parts)
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """Threads along x take neighbouring vectors of columns; threads along y share the channels."""
+
+    work: Pass
+    dtype: str
+    extent: Extent
+    vector_bytes: int
+    tuning: _Tuning
+
+    @property
+    def length(self) -> int:
+        return self.vector_bytes // ITEM_SIZES[self.dtype]
+
+    @property
+    def count(self) -> int:
+        return self.extent.outer * self.extent.inner
+
+    @property
+    def sums(self) -> int:
+        return 2 if self.work is Pass.L2NORM_BACKWARD else 1
+
+    def held(self) -> Geometry | None:
+        held = _held_channels(self.vector_bytes)
+        down = power_of_two_above(ceil_div(self.extent.width, held))
+        wanted = max(self.tuning.block // down, self.tuning.column_bytes // self.vector_bytes)
+        across = min(wanted, LARGEST_BLOCK // down)
+        # Holding very many channels would leave each load less than a memory sector wide.
+        if not self.tuning.may_hold or across * self.vector_bytes < _SECTOR_BYTES:
+            return None
+        return self._geometry(held, across, down, 1)
+
+    def streamed(self) -> Geometry:
+        if self.count > MOST_PARTIAL_SUMS or not self.tuning.may_split:
+            across = self.tuning.column_bytes // self.vector_bytes
+            return self._geometry(0, across, min(2 * self.tuning.block, LARGEST_BLOCK) // across, 1)
+        # So few columns would leave most of a GPU idle. Narrow blocks take them, and share the channels too.
+        across = min(_FEW_COLUMNS, power_of_two_above(self.count)) // self.length
+        down = self.tuning.block // across
+        parts = _parts(self.tuning, self.extent.width // (down * _TILE), MOST_PARTIAL_SUMS // (self.count * self.sums))
+        return self._geometry(0, across, down, parts)
+
+    def _geometry(self, held: int, across: int, down: int, parts: int) -> Geometry:
+        kernel = _columns_kernel(self.work, self.dtype, self.vector_bytes, held)
+        blocks = ceil_div(self.count // self.length, across) * parts
+        return Geometry(kernel, blocks, (across, down), across * down * self.length * self.sums * _SUM_BYTES, parts)
+
+
+def _parts(tuning: _Tuning, tiles: int, most: int) -> int:
+    """How many blocks should share a sum of so many tiles."""
+    if not tuning.may_split:
+        return 1
+    return max(min(tiles // tuning.least_tiles, most), 1)
 
 
 def _column_vector_sizes(dtype: str) -> tuple[int, ...]:
     return (16, 8, ITEM_SIZES[dtype])
+
+
+def _column_vector_bytes(dtype: str, extent: Extent, alignment: int) -> int:
+    common = alignment_of(alignment, extent.inner * ITEM_SIZES[dtype])
+    return common if common in _column_vector_sizes(dtype) else ITEM_SIZES[dtype]
 
 
 def _held_channels(vector_bytes: int) -> int:
@@ -121,23 +253,28 @@ def _is_staged(work: Pass, held: int) -> bool:
     return work is Pass.L2NORM_BACKWARD and held == HELD[-1]
 
 
-def _held_rows_kernel(work: Pass, dtype: str, held: int, aligned: bool) -> Kernel:
-    staged = _is_staged(work, held)
-    name = f"{work.name.lower()}_{dtype}_rows_held{held}_{'aligned' if aligned else 'unaligned'}"
-    function = f"held_rows<{work.value}, {dtype}, {held}, {int(aligned)}, {int(staged)}>"
-    return Kernel(name, "rows.cu", function, "Work", LARGEST_BLOCK, wants_large_shared=staged)
+def _alignment_word(is_aligned: bool) -> str:
+    return "aligned" if is_aligned else "unaligned"
 
 
-def _streamed_rows_kernel(work: Pass, dtype: str, aligned: bool) -> Kernel:
-    name = f"{work.name.lower()}_{dtype}_rows_streamed_{'aligned' if aligned else 'unaligned'}"
-    return Kernel(name, "rows.cu", f"streamed_rows<{work.value}, {dtype}, {int(aligned)}>", "Work", BLOCK)
+def _held_rows_kernel(work: Pass, dtype: str, held: int, is_aligned: bool) -> Kernel:
+    is_staged = _is_staged(work, held)
+    name = f"{work.name.lower()}_{dtype}_rows_held{held}_{_alignment_word(is_aligned)}"
+    function = f"held_rows<{work.value}, {dtype}, {held}, {int(is_aligned)}, {int(is_staged)}>"
+    return Kernel(name, "rows.cu", function, "Work", LARGEST_BLOCK, wants_large_shared=is_staged)
+
+
+def _streamed_rows_kernel(work: Pass, dtype: str, is_aligned: bool) -> Kernel:
+    name = f"{work.name.lower()}_{dtype}_rows_streamed_{_alignment_word(is_aligned)}"
+    return Kernel(name, "rows.cu", f"streamed_rows<{work.value}, {dtype}, {int(is_aligned)}>", "Work", LARGEST_BLOCK)
 
 
 def _columns_kernel(work: Pass, dtype: str, vector_bytes: int, held: int) -> Kernel:
-    name = f"{work.name.lower()}_{dtype}_columns_{f'held{held}' if held else 'streamed'}_{vector_bytes}bytes"
-    length = vector_bytes // ITEM_SIZES[dtype]
-    arguments = f"{work.value}, {dtype}, {length}"
+    """With `held` 0, the streamed kernel."""
+    arguments = f"{work.value}, {dtype}, {vector_bytes // ITEM_SIZES[dtype]}"
+    manner = f"held{held}" if held else "streamed"
     function = f"held_columns<{arguments}, {held}>" if held else f"streamed_columns<{arguments}>"
+    name = f"{work.name.lower()}_{dtype}_columns_{manner}_{vector_bytes}bytes"
     return Kernel(name, "columns.cu", function, "Work", LARGEST_BLOCK)
 
 
@@ -145,9 +282,10 @@ def variants(work: Pass) -> list[Kernel]:
     """Every kernel that `choose` can give for a pass."""
     kernels = []
     for dtype in ITEM_SIZES:
-        kernels += [_streamed_rows_kernel(work, dtype, aligned) for aligned in (True, False)]
-        if work in (Pass.L2NORM, Pass.L2NORM_BACKWARD):
-            kernels += [_held_rows_kernel(work, dtype, held, aligned) for held in HELD for aligned in (True, False)]
+        kernels += [_streamed_rows_kernel(work, dtype, is_aligned) for is_aligned in (True, False)]
+        if work in _L2NORM_PASSES:
+            for held in HELD:
+                kernels += [_held_rows_kernel(work, dtype, held, is_aligned) for is_aligned in (True, False)]
             for size in _column_vector_sizes(dtype):
                 kernels += [_columns_kernel(work, dtype, size, held) for held in (_held_channels(size), 0)]
     return kernels

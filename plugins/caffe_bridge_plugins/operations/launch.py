@@ -5,6 +5,7 @@ from dataclasses import dataclass
 Shape = tuple[int, ...]
 ITEM_SIZES = {"float32": 4, "float16": 2}
 VECTOR_BYTES = 16
+WARP = 32
 # What every GPU gives a block without being asked for more.
 DEFAULT_SHARED_LIMIT = 48 * 1024
 
@@ -28,6 +29,8 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Launch:
+    """A kernel on a grid of `blocks` blocks, with the bytes of its one argument."""
+
     kernel: Kernel
     blocks: int
     threads: tuple[int, int]
@@ -45,6 +48,7 @@ class Buffers:
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
+    """The quotient, rounded up."""
     return -(-dividend // divisor)
 
 

@@ -6,24 +6,110 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from caffe_bridge_plugins.errors import require
-from caffe_bridge_plugins.operations.arguments import Arguments
+from caffe_bridge_plugins.operations.arguments import NUMBERS, Arguments
 from caffe_bridge_plugins.operations.base import Arithmetic, Numbers, Operation, Size, may_equal, require_float32, show
-from caffe_bridge_plugins.operations.launch import Buffers, Kernel, Launch, Shape, ceil_div
+from caffe_bridge_plugins.operations.launch import WARP, Buffers, Kernel, Launch, Shape, ceil_div
 
-_BLOCK, _LARGE_BLOCK = 256, 1024
+_BLOCK = 256
+_LARGE_BLOCK = 1024
 SUPPRESS = Kernel("select_within_classes", "selection.cu", "suppress", "Selection", _LARGE_BLOCK)
 MERGE = Kernel("select_across_classes", "selection.cu", "merge", "Selection", _BLOCK)
+SORT = Kernel("select_sort_runs", "selection_spread.cu", "sort_run", "Selection", _LARGE_BLOCK)
+RANK = Kernel("select_rank_keys", "selection_spread.cu", "rank_key", "Selection", _BLOCK)
+SCREEN = Kernel("select_screen_batch", "selection_spread.cu", "screen", "Selection", _BLOCK)
+RESOLVE = Kernel("select_resolve_batch", "selection_spread.cu", "resolve", "Selection", _LARGE_BLOCK)
 
 _SELECTION = Arguments("Selection")
-_KEY_BYTES, _OVERLAP_BYTES, _COUNT_BYTES = 8, 4, 4
-# An int for each of 32 warps.
-_SHARED_BYTES = 128
+_RUN = NUMBERS["RUN"]
+_LEAST_BATCH = NUMBERS["LEAST_BATCH"]
+_WARP_INTS_BYTES = NUMBERS["WARP_INTS_BYTES"]
+_KEY_BYTES = 8
+_OVERLAP_BYTES = 4
+_COUNT_BYTES = 4
+_BOX_BYTES = 16
+# A list is one class of one image. With no more than these, a block for each leaves most of a GPU idle.
+_FEW_LISTS = 8
+# Each round costs two launches, even when no candidate is left for it.
+MOST_ROUNDS = 16
 
 
 class SelectionTactic(enum.IntEnum):
-    """Engines store these numbers."""
+    """The tactics of SelectBoxes. Engines store these numbers."""
 
     STANDARD = 1
+    BLOCKS_OF_256 = 2
+    BLOCKS_OF_1024 = 3
+    SPREAD = 4
+    UNSPREAD = 5
+
+
+_SUPPRESSING_THREADS = {SelectionTactic.BLOCKS_OF_256: _BLOCK, SelectionTactic.BLOCKS_OF_1024: _LARGE_BLOCK}
+
+
+@dataclass(frozen=True)
+class _Work:
+    """The members of `struct Selection` that all launches of a plan share, and the plans that can be made of them."""
+
+    boxes: int
+    scores: int
+    out: int
+    keys: int
+    overlaps: int
+    order: int
+    counts: int
+    images: int
+    classes: int
+    priors: int
+    box_sets: int
+    most_candidates: int
+    most_kept: int
+    slots: int
+    score_threshold: float
+    iou_threshold: float
+    eta: float
+    pixel_offset: float
+
+    @property
+    def lists(self) -> int:
+        return self.images * self.classes
+
+    def _pack(self, blocks_per_list: int = 0, round_index: int = 0, rounds: int = 0) -> bytes:
+        return _SELECTION.pack(**vars(self), blocks_per_list=blocks_per_list, round=round_index, rounds=rounds)
+
+    def suppress(self, threads: int) -> Launch:
+        # With no classes, a block for each image still writes the padding.
+        return Launch(SUPPRESS, self.images * max(self.classes, 1), (threads, 1), _WARP_INTS_BYTES, self._pack())
+
+    def spread(self, threads: int) -> list[Launch]:
+        """What `suppress` does, with many blocks for each list. selection_spread.cu has the method."""
+        rounds = min(ceil_div(self.most_candidates, _LEAST_BATCH), MOST_ROUNDS)
+        largest_batch = max(ceil_div(self.most_candidates, rounds), _LEAST_BATCH)
+        warps = _BLOCK // WARP
+
+        def launch(kernel: Kernel, blocks: int, block: tuple[int, int], shared_bytes: int, index: int = 0) -> Launch:
+            return Launch(kernel, self.lists * blocks, block, shared_bytes, self._pack(blocks, index, rounds))
+
+        launches = [
+            launch(SORT, ceil_div(self.priors, _RUN), (_LARGE_BLOCK, 1), _WARP_INTS_BYTES + _RUN * _KEY_BYTES),
+            launch(RANK, ceil_div(self.priors + 1, _BLOCK), (_BLOCK, 1), 0),
+        ]
+        for index in range(rounds):
+            if index > 0:
+                launches.append(launch(SCREEN, ceil_div(largest_batch, warps), (WARP, warps), 0, index))
+            launches.append(launch(RESOLVE, 1, (threads, 1), _WARP_INTS_BYTES + threads * _BOX_BYTES, index))
+        return launches
+
+    def merge(self) -> Launch:
+        return Launch(MERGE, ceil_div(self.lists * self.most_kept, _BLOCK), (_BLOCK, 1), 0, self._pack())
+
+    def plan(self, tactic: SelectionTactic) -> list[Launch]:
+        one_block = _SUPPRESSING_THREADS.get(tactic, _BLOCK if self.priors <= 8 * _BLOCK else _LARGE_BLOCK)
+        if self.lists * self.most_kept == 0:
+            return [self.suppress(one_block)]
+        is_crowded = self.lists <= _FEW_LISTS and self.priors > 2 * _RUN
+        if tactic is SelectionTactic.SPREAD or (is_crowded and tactic is not SelectionTactic.UNSPREAD):
+            return [*self.spread(_SUPPRESSING_THREADS.get(tactic, _BLOCK)), self.merge()]
+        return [self.suppress(one_block), self.merge()]
 
 
 @dataclass(frozen=True)
@@ -39,10 +125,12 @@ class SelectBoxes(Operation):
 
     input_count = 2
     all_tactics = SelectionTactic
+    # TensorRT does not time with real scores. With few candidates this would win, and then be very slow with many.
+    withheld_tactics = (SelectionTactic.UNSPREAD,)
 
     @classmethod
     def variants(cls) -> list[Kernel]:
-        return [SUPPRESS, MERGE]
+        return [SUPPRESS, MERGE, SORT, RANK, SCREEN, RESOLVE]
 
     def __post_init__(self) -> None:
         for name in ("score_threshold", "iou_threshold", "eta", "pixel_offset"):
@@ -83,34 +171,26 @@ class SelectBoxes(Operation):
         if not images * slots:
             return []
         candidates = priors if self.top_k < 0 else min(self.top_k, priors)
-        # No class can give more than the output holds, so its suppression stops there.
-        most_kept = min(candidates, slots)
-        keys = buffers.workspace
-        overlaps = keys + math.prod(shapes[1]) * _KEY_BYTES
-        counts = overlaps + math.prod(shapes[1]) * _OVERLAP_BYTES
-        arguments = _SELECTION.pack(
+        overlaps = buffers.workspace + math.prod(shapes[1]) * _KEY_BYTES
+        work = _Work(
             boxes=buffers.inputs[0],
             scores=buffers.inputs[1],
             out=buffers.output,
-            keys=keys,
+            keys=buffers.workspace,
             overlaps=overlaps,
-            counts=counts,
+            order=overlaps,
+            counts=overlaps + math.prod(shapes[1]) * _OVERLAP_BYTES,
             images=images,
             classes=classes,
             priors=priors,
             box_sets=shapes[0][1],
             most_candidates=candidates,
-            most_kept=most_kept,
+            # No class can give more than the output holds, so its suppression stops there.
+            most_kept=min(candidates, slots),
             slots=slots,
             score_threshold=self.score_threshold,
             iou_threshold=self.iou_threshold,
             eta=self.eta,
             pixel_offset=self.pixel_offset,
-            unused=0,
         )
-        threads = _BLOCK if priors <= 8 * _BLOCK else _LARGE_BLOCK
-        # With no classes, a block for each image still writes the padding.
-        launches = [Launch(SUPPRESS, images * max(classes, 1), (threads, 1), _SHARED_BYTES, arguments)]
-        if kept := images * classes * most_kept:
-            launches.append(Launch(MERGE, ceil_div(kept, _BLOCK), (_BLOCK, 1), 0, arguments))
-        return launches
+        return work.plan(SelectionTactic(tactic))

@@ -38,7 +38,7 @@ def _launches(
         alignment = alignment_of(x, buffers.output)
     else:
         alignment = alignment_of(x, dy, buffers.output)
-    geometry = choose(work, dtype, extent, alignment, shared_limit)
+    geometry = choose(work, dtype, extent, alignment, shared_limit, SumTactic(tactic))
 
     def launch(phase: int, launched_parts: int) -> Launch:
         arguments = _WORK.pack(

@@ -1,49 +1,161 @@
 #include "geometry.hpp"
 
 #include <algorithm>
+#include <optional>
 
 namespace caffe_bridge {
 namespace {
-constexpr int64 BLOCK = 256, LARGEST_BLOCK = 512, SECTOR_BYTES = 32, LINE_BYTES = 128;
 
-Geometry columns(DataType type, const Extent& extent, int alignment) {
-    const int size = item_size(type);
-    int vector_bytes = alignment_of({uint64(alignment), uint64(times(extent.inner, size))});
-    if (vector_bytes < 8) vector_bytes = size;
-    const int held = vector_bytes == VECTOR_BYTES ? 8 : 16;
-    int64 down = power_of_two_above(ceil_div(extent.width, held));
-    int64 across = std::min(std::max(BLOCK / down, LINE_BYTES / vector_bytes), LARGEST_BLOCK / down);
-    Kernel kernel = kernel_named("l2norm_%s_columns_held%d_%dbytes", name_of(type), held, vector_bytes);
-    if (across * vector_bytes < SECTOR_BYTES) {
-        kernel = kernel_named("l2norm_%s_columns_streamed_%dbytes", name_of(type), vector_bytes);
-        across = LINE_BYTES / vector_bytes;
-        down = LARGEST_BLOCK / across;
+constexpr int64 BLOCK = 256;
+constexpr int64 LARGEST_BLOCK = 512;
+constexpr int64 MOST_PARTS = 2048;
+constexpr int64 FEW_COLUMNS = 16;
+constexpr int64 SECTOR_BYTES = 32;
+constexpr int64 LINE_BYTES = 128;
+
+// What a tactic prefers. Where a shape does not allow it, the shape wins.
+struct Tuning {
+    int64 block = BLOCK;
+    int64 column_bytes = LINE_BYTES;
+    bool may_hold = true;
+    int least_held = 4;
+    bool may_split = true;
+    int64 least_tiles = 2;
+};
+
+Tuning tuning_of(SumTactic tactic) {
+    Tuning tuning;
+    switch (tactic) {
+        case SumTactic::STANDARD:
+            break;
+        case SumTactic::SMALL_BLOCKS:
+            tuning.block = 128;
+            tuning.column_bytes = 64;
+            break;
+        case SumTactic::LARGE_BLOCKS:
+            tuning.block = LARGEST_BLOCK;
+            break;
+        case SumTactic::HOLD_8:
+            tuning.least_held = 8;
+            break;
+        case SumTactic::HOLD_16:
+            tuning.least_held = 16;
+            break;
+        case SumTactic::NARROW_COLUMNS:
+            tuning.block = 128;
+            tuning.column_bytes = SECTOR_BYTES;
+            break;
+        case SumTactic::STREAMED:
+            tuning.may_hold = false;
+            break;
+        case SumTactic::SPLIT_FINELY:
+            tuning.may_hold = false;
+            tuning.least_tiles = 1;
+            break;
+        case SumTactic::UNSPLIT:
+            tuning.may_split = false;
+            break;
     }
-    const int length = vector_bytes / size;
-    return {kernel, ceil_div(times(extent.outer, extent.inner) / length, across), {across, down}, across * down * length * 4, 1};
+    return tuning;
 }
+
+// How many blocks should share a sum of so many tiles.
+int64 parts_of(const Tuning& tuning, int64 tiles, int64 most) {
+    if (!tuning.may_split) return 1;
+    return std::max<int64>(std::min(tiles / tuning.least_tiles, most), 1);
+}
+
+// Threads along x are the lanes that share a row; threads along y take different rows.
+struct Rows {
+    Pass pass;
+    DataType type;
+    Extent extent;
+    bool is_aligned;
+    Tuning tuning;
+
+    int64 vectors() const {
+        const int lead = is_aligned ? 0 : VECTOR_BYTES - item_size(type);
+        return ceil_div(lead + times(extent.width, item_size(type)), VECTOR_BYTES);
+    }
+
+    const char* alignment_word() const { return is_aligned ? "aligned" : "unaligned"; }
+
+    std::optional<Geometry> held() const {
+        if (!tuning.may_hold || pass != Pass::L2NORM) return {};
+        for (const int held : {4, 8, 16}) {
+            if (held < tuning.least_held || vectors() > held * LARGEST_BLOCK) continue;
+            const Kernel kernel = kernel_named("l2norm_%s_rows_held%d_%s", name_of(type), held, alignment_word());
+            const int64 lanes = power_of_two_above(ceil_div(vectors(), held));
+            const int64 rows = std::max<int64>(tuning.block / lanes, 1);
+            return Geometry{kernel, ceil_div(extent.outer, rows), {lanes, rows}, WARP_SUMS_BYTES, 1};
+        }
+        return {};
+    }
+
+    Geometry streamed() const {
+        const int64 lanes = std::min(power_of_two_above(ceil_div(vectors(), TILE)), tuning.block);
+        const int64 rows = tuning.block / lanes;
+        const int64 parts = parts_of(tuning, vectors() / (tuning.block * TILE), MOST_PARTS / extent.outer);
+        const char* pass_name = pass == Pass::L2NORM ? "l2norm" : "reduction";
+        const Kernel kernel = kernel_named("%s_%s_rows_streamed_%s", pass_name, name_of(type), alignment_word());
+        return {kernel, ceil_div(extent.outer, rows) * parts, {lanes, rows}, WARP_SUMS_BYTES, parts};
+    }
+};
+
+// Threads along x take neighbouring vectors of columns; threads along y share the channels.
+struct Columns {
+    DataType type;
+    Extent extent;
+    int vector_bytes;
+    Tuning tuning;
+
+    int length() const { return vector_bytes / item_size(type); }
+    int64 count() const { return times(extent.outer, extent.inner); }
+
+    std::optional<Geometry> held() const {
+        const int held = vector_bytes == VECTOR_BYTES ? 8 : 16;
+        const int64 down = power_of_two_above(ceil_div(extent.width, held));
+        const int64 wanted = std::max(tuning.block / down, tuning.column_bytes / vector_bytes);
+        const int64 across = std::min(wanted, LARGEST_BLOCK / down);
+        if (!tuning.may_hold || across * vector_bytes < SECTOR_BYTES) return {};
+        return geometry(kernel_named("l2norm_%s_columns_held%d_%dbytes", name_of(type), held, vector_bytes), across, down, 1);
+    }
+
+    Geometry streamed() const {
+        const Kernel kernel = kernel_named("l2norm_%s_columns_streamed_%dbytes", name_of(type), vector_bytes);
+        if (count() > MOST_PARTIAL_SUMS || !tuning.may_split) {
+            const int64 across = tuning.column_bytes / vector_bytes;
+            return geometry(kernel, across, std::min(2 * tuning.block, LARGEST_BLOCK) / across, 1);
+        }
+        const int64 across = std::min(FEW_COLUMNS, power_of_two_above(count())) / length();
+        const int64 down = tuning.block / across;
+        const int64 parts = parts_of(tuning, extent.width / (down * TILE), MOST_PARTIAL_SUMS / count());
+        return geometry(kernel, across, down, parts);
+    }
+
+    Geometry geometry(const Kernel& kernel, int64 across, int64 down, int64 parts) const {
+        const int64 blocks = ceil_div(count() / length(), across) * parts;
+        return {kernel, blocks, {across, down}, across * down * length() * SUM_BYTES, parts};
+    }
+};
+
+template <class Layout>
+Geometry held_or_streamed(const Layout& layout) {
+    if (const std::optional<Geometry> held = layout.held()) return *held;
+    return layout.streamed();
+}
+
 }  // namespace
 
-Geometry choose(Pass pass, DataType type, const Extent& extent, int alignment, std::int32_t) {
-    if (extent.inner > 1) return columns(type, extent, alignment);
-    const int size = item_size(type);
-    const int64 bytes = times(extent.width, size);
-    const bool aligned = alignment_of({uint64(alignment), uint64(bytes)}) == VECTOR_BYTES;
-    const char* suffix = aligned ? "aligned" : "unaligned";
-    const int64 vectors = ceil_div(bytes + (aligned ? 0 : VECTOR_BYTES - size), VECTOR_BYTES);
-    if (pass == Pass::L2NORM)
-        for (const int held : {4, 8, 16}) {
-            if (vectors > held * LARGEST_BLOCK) continue;
-            const int64 lanes = power_of_two_above(ceil_div(vectors, held));
-            const int64 rows = std::max(BLOCK / lanes, 1LL);
-            const Kernel kernel = kernel_named("l2norm_%s_rows_held%d_%s", name_of(type), held, suffix);
-            return {kernel, ceil_div(extent.outer, rows), {lanes, rows}, WARP_SUMS_BYTES, 1};
-        }
-    const int64 lanes = std::min(power_of_two_above(ceil_div(vectors, TILE)), BLOCK);
-    const int64 rows = BLOCK / lanes;
-    const int64 parts = std::max(std::min(vectors / (2 * BLOCK * TILE), MOST_PARTS / extent.outer), 1LL);
-    const Kernel kernel = kernel_named("%s_%s_rows_streamed_%s", pass == Pass::L2NORM ? "l2norm" : "reduction", name_of(type), suffix);
-    return {kernel, ceil_div(extent.outer, rows) * parts, {lanes, rows}, WARP_SUMS_BYTES, parts};
+Geometry choose(Pass pass, DataType type, const Extent& extent, int alignment, SumTactic tactic) {
+    const auto alignment_with = [&](int64 elements) {
+        return alignment_of({static_cast<uint64>(alignment), static_cast<uint64>(times(elements, item_size(type)))});
+    };
+    if (extent.inner > 1) {
+        const int common = alignment_with(extent.inner);
+        return held_or_streamed(Columns{type, extent, common >= 8 ? common : item_size(type), tuning_of(tactic)});
+    }
+    return held_or_streamed(Rows{pass, type, extent, alignment_with(extent.width) == VECTOR_BYTES, tuning_of(tactic)});
 }
 
 }  // namespace caffe_bridge

@@ -5,9 +5,21 @@
 
 namespace caffe_bridge {
 
-constexpr int MOST_PARTS = 2048;
-constexpr int SUM_WORKSPACE_BYTES = MOST_PARTS * 2 * 4;
-constexpr std::int32_t LAST_SUM_TACTIC = 1;
+constexpr int MOST_PARTIAL_SUMS = 4096;
+constexpr int SUM_BYTES = 4;
+
+// Engines store these numbers.
+enum class SumTactic {
+    STANDARD = 1,
+    SMALL_BLOCKS = 2,
+    LARGE_BLOCKS = 3,
+    HOLD_8 = 4,
+    HOLD_16 = 5,
+    NARROW_COLUMNS = 6,
+    STREAMED = 7,
+    SPLIT_FINELY = 8,
+    UNSPLIT = 9,
+};
 
 enum class Pass { L2NORM, REDUCTION };
 
@@ -28,6 +40,6 @@ struct Geometry {
 };
 
 // The kernel and grid for a tensor whose addresses are multiples of `alignment`.
-Geometry choose(Pass pass, DataType type, const Extent& extent, int alignment, std::int32_t tactic);
+Geometry choose(Pass pass, DataType type, const Extent& extent, int alignment, SumTactic tactic);
 
 }  // namespace caffe_bridge

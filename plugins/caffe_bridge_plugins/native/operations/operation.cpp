@@ -58,6 +58,7 @@ Tactics Operation::tactics(const Shapes& shapes, DataType type) const {
     if (!are_known(shapes)) return offered;
     const Buffers buffers = {{VECTOR_BYTES, VECTOR_BYTES}, VECTOR_BYTES, 0};
     for (std::int32_t tactic = STANDARD_TACTIC + 1; tactic <= last_tactic(); ++tactic) {
+        if (is_withheld(tactic)) continue;
         const Launches own = launches(shapes, type, buffers, tactic);
         const auto launches_the_same = [&](std::int32_t earlier) {
             const Launches other = launches(shapes, type, buffers, earlier);

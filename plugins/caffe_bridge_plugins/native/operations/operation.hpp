@@ -149,6 +149,8 @@ private:
     virtual std::size_t workspace_rule(const Shapes&) const { return 0; }
     // An operation's tactics are numbered from 1 to this.
     virtual std::int32_t last_tactic() const = 0;
+    // Whether TensorRT's timing would misjudge the tactic, so that it is never offered.
+    virtual bool is_withheld(std::int32_t) const { return false; }
     virtual Launches plan(const Shapes& shapes, DataType type, const Buffers& buffers, std::int32_t tactic) const = 0;
 };
 

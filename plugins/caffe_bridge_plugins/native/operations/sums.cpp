@@ -13,8 +13,8 @@ public:
     bool takes(DataType type) const final { return type == DataType::FLOAT32 || type == DataType::FLOAT16; }
 
 private:
-    std::size_t workspace_rule(const Shapes&) const final { return SUM_WORKSPACE_BYTES; }
-    std::int32_t last_tactic() const final { return LAST_SUM_TACTIC; }
+    std::size_t workspace_rule(const Shapes&) const final { return MOST_PARTIAL_SUMS * SUM_BYTES; }
+    std::int32_t last_tactic() const final { return static_cast<std::int32_t>(SumTactic::UNSPLIT); }
 };
 
 // `work` brings the pass's own numbers, and the rest of it is filled here.
@@ -23,7 +23,7 @@ Launches sum_launches(Pass pass, DataType type, const Extent& extent, const Buff
     const uint64 x = buffers.inputs[0];
     // Reduction's result has one value a row, so its alignment does not matter.
     const int alignment = pass == Pass::REDUCTION ? alignment_of({x}) : alignment_of({x, buffers.output});
-    const Geometry geometry = choose(pass, type, extent, alignment, tactic);
+    const Geometry geometry = choose(pass, type, extent, alignment, static_cast<SumTactic>(tactic));
     work.x = device_pointer<void>(x);
     work.out = device_pointer<void>(buffers.output);
     work.partial_sums = device_pointer<float>(buffers.workspace);

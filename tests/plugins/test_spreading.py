@@ -1,0 +1,46 @@
+"""Work that one block would do alone is shared among many. Reads are counted on the emulator; nothing is timed."""
+
+import numpy as np
+import pytest
+
+from caffe_bridge_plugins.operations import DEFAULT_TACTIC, L2Norm, SelectBoxes
+from caffe_bridge_plugins.operations.geometry import SumTactic
+from caffe_bridge_plugins.operations.selection import SelectionTactic
+from tests.plugins.devices import compute, random
+from tests.plugins.emulation import Emulator
+
+
+class Counter(Emulator):
+    """Adds up what the busiest block of each launch reads, which no number of other blocks can hasten."""
+
+    longest_path = 0
+
+    def run(self, launches):
+        for launch in launches:
+            self.take_bytes_read()
+            self.longest_path += max(self._bytes_read_by(launch, block) for block in range(launch.blocks))
+
+    def _bytes_read_by(self, launch, block):
+        self.run_blocks(launch, block, block + 1)
+        return self.take_bytes_read()
+
+
+def longest_path(operation, inputs, tactic):
+    with Counter() as counter:
+        compute(counter, operation, *inputs, tactic=tactic)
+    return counter.longest_path
+
+
+@pytest.mark.parametrize("shape", [(1, 2048, 7, 7), (1, 32768, 8)], ids=str)
+def test_many_channels_with_few_columns(shape):
+    question = (L2Norm((1,), 0, 0, 0), [random(shape)])
+    assert 20 * longest_path(*question, DEFAULT_TACTIC) < longest_path(*question, SumTactic.UNSPLIT)
+
+
+def test_one_class_with_very_many_candidates():
+    generator = np.random.default_rng(0)
+    corners = generator.uniform(0, 300, (1, 1, 9000, 2))
+    boxes = np.concatenate([corners, corners + generator.uniform(100, 200, corners.shape)], axis=-1)
+    inputs = [boxes.astype(np.float32), generator.random((1, 1, 9000), np.float32)]
+    question = (SelectBoxes(0.0, 0.5, 1.0, 1.0, 6000, 100), inputs)
+    assert 5 * longest_path(*question, DEFAULT_TACTIC) < longest_path(*question, SelectionTactic.UNSPREAD)
