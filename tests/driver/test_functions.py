@@ -119,7 +119,8 @@ def test_with_neither_pycuda_nor_tensorrt_and_across_contexts(double):
 import sys, types
 sys.modules.update(pycuda=None, tensorrt=None, tensorrt_rtx=None, caffe_bridge=None)
 import numpy as np
-from caffe_bridge_plugins import PluginError, driver, l2norm
+from caffe_bridge_plugins import PluginError, l2norm
+from caffe_bridge_plugins.cuda import driver
 
 # The context is destroyed between the turns, and its kernels with it.
 for turn in range(2):
