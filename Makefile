@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 600
 APART := $(patsubst %,--ignore tests/%,bindings driver native triton)
 OLDEST_TESTS := caffe export inputs layers load parity/test_verify.py serve
 
-.PHONY: install demo test test-oldest test-gpu test-pycuda test-bindings test-triton lint layer-table bench bench-gpu fuzz
+.PHONY: install demo test test-oldest test-gpu test-pycuda test-bindings test-native test-triton lint layer-table bench bench-gpu fuzz
 
 install: $(INSTALLED)
 
@@ -59,6 +59,9 @@ test-pycuda: $(INSTALLED)
 test-bindings: $(INSTALLED)
 	$(BIN)/python tests/bindings/install.py
 	$(BIN)/pytest -q tests/bindings
+
+test-native: $(INSTALLED)
+	$(BIN)/pytest -q tests/native
 
 test-triton: $(INSTALLED)
 	$(BIN)/python tests/triton/install_server.py

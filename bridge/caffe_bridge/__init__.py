@@ -7,16 +7,21 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from caffe_bridge.accuracy.results import Evaluation
     from caffe_bridge.artifacts.engine_record import EngineRecord
     from caffe_bridge.commands.build import build
     from caffe_bridge.commands.convert import Conversion, convert
+    from caffe_bridge.commands.doctor import doctor
+    from caffe_bridge.commands.evaluate import evaluate
     from caffe_bridge.commands.inspect import Inspection, inspect
     from caffe_bridge.commands.latency import Latency, measure_latency
     from caffe_bridge.commands.model import Model
     from caffe_bridge.commands.package import Package, package
+    from caffe_bridge.commands.plugin_library import PluginLibrary, plugin_library
     from caffe_bridge.commands.run import run
     from caffe_bridge.commands.verify import verify
     from caffe_bridge.core.options import Options
+    from caffe_bridge.diagnosis.results import Diagnosis
     from caffe_bridge.layers.families.l2norm import l2norm, l2norm_backward
     from caffe_bridge.layers.families.reduction import reduction, reduction_backward
     from caffe_bridge.parity.results import Verification
@@ -25,10 +30,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "commands.build": ["build"],
     "commands.convert": ["Conversion", "convert"],
+    "accuracy.results": ["Evaluation"],
+    "commands.evaluate": ["evaluate"],
     "commands.inspect": ["Inspection", "inspect"],
     "commands.package": ["Package", "package"],
     "commands.latency": ["Latency", "measure_latency"],
     "commands.model": ["Model"],
+    "commands.plugin_library": ["PluginLibrary", "plugin_library"],
+    "commands.doctor": ["doctor"],
+    "diagnosis.results": ["Diagnosis"],
     "commands.run": ["run"],
     "commands.verify": ["verify"],
     "artifacts.engine_record": ["EngineRecord"],
@@ -42,20 +52,26 @@ _HOMES = {
 __all__ = [
     "BridgeError",
     "Conversion",
+    "Diagnosis",
     "EngineRecord",
+    "Evaluation",
     "Inspection",
     "Latency",
     "Model",
     "Options",
     "Package",
+    "PluginLibrary",
     "Verification",
     "build",
     "convert",
+    "doctor",
+    "evaluate",
     "inspect",
     "l2norm",
     "l2norm_backward",
     "measure_latency",
     "package",
+    "plugin_library",
     "reduction",
     "reduction_backward",
     "run",

@@ -14,11 +14,14 @@ CALLS = {
     "Model": "model weights * options device",
     "build": "model * output plugins min_shapes opt_shapes max_shapes runtime tf32 workspace timing_cache device",
     "convert": "net weights * output options",
+    "doctor": "* device",
+    "evaluate": "baseline models * inputs labels task class_names max_drop report device",
     "inspect": "net weights * options",
     "l2norm": "x axes epsilon floor offset *",
     "l2norm_backward": "x dy axes epsilon floor offset *",
     "measure_latency": "model weights * inputs options device",
-    "package": "model * output backend",
+    "package": "model * output backend plugin_library",
+    "plugin_library": "* output architectures",
     "reduction": "x operation axis coeff *",
     "reduction_backward": "x dy operation axis coeff *",
     "run": "model weights * inputs output options device class_names",
@@ -28,11 +31,14 @@ RECORDS = {
     "Conversion": "files inputs outputs layers nodes",
     "EngineRecord": "runtime runtime_version target source precision tf32 inputs outputs profile plugins "
     "plugin_layers independent_samples sha256 preprocessing detections random_weights",
+    "Diagnosis": "system gpus device parts abilities copy_bytes_per_second kernels engines problems log",
+    "Evaluation": "task samples has_labels metric models max_drop failures",
     "Inspection": "name inputs outputs layers parameters obstacles warnings notes",
     "Latency": "runner runs median_ms p99_ms",
     "Options": "input_shapes from_blobs to_blobs stages level l2_over random_weights custom_layers dynamic mean scale "
     "swap_rb layout input_type precision keep_fp32 detections standard_ops unpin_batch l2_normalize",
-    "Package": "name version folder backend max_batch_size",
+    "Package": "name version folder backend max_batch_size plugin_library",
+    "PluginLibrary": "path architectures plugins",
     "Verification": "comparisons tolerance precision seed notes keep_fp32",
 }
 NET_FLAGS = (
@@ -47,7 +53,10 @@ FLAGS = {
     "build": "--output -o --plugins --min-shape --opt-shape --max-shape --runtime --tf32 --workspace --timing-cache "
     "--device",
     "run": f"--input --output -o --class-names --time --json --device {NET_FLAGS}",
-    "package": "--output -o --backend",
+    "doctor": "--json --device",
+    "evaluate": "--input --labels --task --class-names --max-drop --report --json --device",
+    "package": "--output -o --backend --plugin-library",
+    "plugin-library": "--output -o --arch",
 }
 
 

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 from typer.core import TyperGroup
 
-from caffe_bridge.cli import build, convert, inspect, package, printing, run, verify
+from caffe_bridge.cli import build, convert, doctor, evaluate, inspect, package, plugin_library, printing, run, verify
 
 
 class _Commands(TyperGroup):
@@ -50,7 +50,10 @@ for command in (
     convert.convert,
     verify.verify,
     run.run,
+    evaluate.evaluate,
     build.build,
     package.package,
+    plugin_library.plugin_library,
+    doctor.doctor,
 ):
     app.command()(command)

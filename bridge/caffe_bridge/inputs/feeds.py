@@ -194,10 +194,15 @@ def _fill_in_image_info(feed: Feed, port: Port, ports: Sequence[Port]) -> None:
     height, width = (feed.values[image.name].shape[axis] for axis in image.spatial_axes)
     original_height, _ = feed.picture_sizes.get(image.name, (height, width))
     scale = height / original_height
-    info = np.ones(port.example, np.float32)
-    info.reshape(len(info), -1)[:, :3] = height, width, scale
-    feed.values[port.name] = info
+    feed.values[port.name] = _image_info(port.example, height, width, scale)
     feed.notes.append(f"{quoted(port.name)} was filled in as height, width, scale = {height}, {width}, {scale:g}")
+
+
+def _image_info(shape: tuple[int, ...], height: int, width: int, scale: float) -> Array:
+    """Some forks repeat the scale for each axis."""
+    info = np.full(shape, scale, np.float32)
+    info.reshape(len(info) if info.ndim > 1 else 1, -1)[:, :2] = height, width
+    return info
 
 
 def seeded(ports: Sequence[Port], shapes: Mapping[str, tuple[int, ...]], seed: int) -> Feed:
@@ -223,7 +228,7 @@ def _draw(random: np.random.Generator, port: Port, shape: tuple[int, ...]) -> Ar
         return random.random(shape) + 0.1 * (port.role == "positive")
     size = int(np.prod(shape))
     if port.role == "im_info":
-        return np.resize([600, 800, 1], shape)
+        return _image_info(shape, 600, 800, 1)
     if port.role == "rois":
         images, height, width = port.limits
         corners = np.sort(random.random((size // 5 + 1, 2, 2)) * (width, height), axis=1).reshape(-1, 4)

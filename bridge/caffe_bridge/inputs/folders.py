@@ -21,7 +21,7 @@ class Listing:
     names: list[str]
 
 
-def listing(folder: Path) -> Listing:
+def listing(folder: Path, is_quiet: bool = False) -> Listing:
     """Hidden files and files of other types are passed over, with a note that counts them."""
     names = []
     hidden = 0
@@ -37,7 +37,7 @@ def listing(folder: Path) -> Listing:
     passed_over = f"{counted(hidden, 'hidden file')} and {counted(others, 'file')} of other types"
     if not names:
         raise BridgeError(f"{folder}: holds no picture, .npy or .npz ({passed_over}); check the path")
-    if hidden or others:
+    if (hidden or others) and not is_quiet:
         log.info("%s", f"{folder}: passed over {passed_over}")
     return Listing(folder, sorted(names))
 

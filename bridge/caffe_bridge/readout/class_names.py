@@ -18,7 +18,7 @@ class ClassNames:
     def read(path: PathLike | None) -> "ClassNames":
         if path is None:
             return ClassNames()
-        text = files.read_text(Path(path), limits.CLASS_NAMES_BYTES)
+        text = files.read_text(Path(path), limits.SMALL_TEXT_BYTES)
         return ClassNames(tuple(line.strip() for line in text.rstrip().split("\n")))
 
     def __getitem__(self, label: int) -> str:

@@ -32,7 +32,11 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
     def wrapper(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
-            bound.arguments[name] = fitted(name, value, signature.parameters[name].annotation)
+            parameter = signature.parameters[name]
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                bound.arguments[name] = tuple(fitted(name, each, parameter.annotation) for each in value)
+            else:
+                bound.arguments[name] = fitted(name, value, parameter.annotation)
         return function(*bound.args, **bound.kwargs)
 
     return wrapper

@@ -6,9 +6,10 @@ NESTING = 32
 LAYERS = 50_000
 BLOBS_PER_LAYER = 1_000
 PICTURE_PIXELS = 2**26
-CLASS_NAMES_BYTES = 2**24
+# Class names, one picture's annotation, a configuration.
+SMALL_TEXT_BYTES = 2**24
+LINE_CHARACTERS = 4096
 LABELS_BYTES = 2**30
-CONFIGURATION_BYTES = 2**20
 
 # Protobuf cannot read a message past this.
 ONNX_BYTES = 2**31 - 1

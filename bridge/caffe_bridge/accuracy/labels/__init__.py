@@ -1,0 +1,1 @@
+"""The right answers, in the forms that people keep them in."""

@@ -1,0 +1,98 @@
+"""The accuracy report: one self-contained page with the verdict, a plot and the pictures that differ most."""
+
+import base64
+import datetime
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from PIL import Image
+
+from caffe_bridge.accuracy import wording
+from caffe_bridge.accuracy.evaluator import Worst
+from caffe_bridge.accuracy.results import Evaluation
+from caffe_bridge.readout import drawing, saving
+from caffe_bridge.readout.class_names import ClassNames
+from caffe_bridge.readout.tasks import Task
+from caffe_bridge.support import files
+
+_PICTURE_SIDE = 420
+_PLOT_LEFT = 260
+_PLOT_WIDTH = 620
+
+
+@dataclass(frozen=True)
+class _Card:
+    """`pictures` are JPEG files in base64, by caption."""
+
+    name: str
+    detail: str
+    pictures: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """The change in the main metric, from `low` on the left to `high` on the right."""
+
+    low: float
+    high: float
+
+    def x(self, change: float) -> float:
+        share = (change - self.low) / (self.high - self.low) if math.isfinite(change) else 0
+        return round(_PLOT_LEFT + share * _PLOT_WIDTH, 1)
+
+    @property
+    def ticks(self) -> list[float]:
+        least_step = (self.high - self.low) / 7
+        power = 10.0 ** math.floor(math.log10(least_step))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_step)
+        return [step * index for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+def write(path: Path, result: Evaluation, task: Task, worst: Sequence[Sequence[Worst]], names: ClassNames) -> None:
+    template = (resources.files("caffe_bridge.accuracy") / "report.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["file_name"] = lambda name: Path(name).name
+    page = environment.from_string(template).render(
+        result=result,
+        words=wording,
+        axis=_axis(result),
+        cards=[[_card(each, task, names) for each in of_model] for of_model in worst[1:]],
+        date=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+    )
+    with files.replacing(path) as target:
+        target.write(page.encode("utf-8", "backslashreplace"))
+
+
+def _axis(result: Evaluation) -> _Axis:
+    ends = [0.0, -(result.max_drop or 0)]
+    for model in result.models[1:]:
+        found = model.differences[result.metric]
+        ends += filter(math.isfinite, (found.low, found.high))
+    margin = max((max(ends) - min(ends)) * 0.1, 1e-4)
+    return _Axis(min(ends) - margin, max(ends) + margin)
+
+
+def _card(worst: Worst, task: Task, names: ClassNames) -> _Card:
+    picture = saving.input_picture(worst.sample)
+    if picture is None:
+        return _Card(worst.sample.name, worst.gap.detail, {})
+    factor = _PICTURE_SIDE / max(picture.size)
+    picture = picture.resize((max(round(picture.width * factor), 1), max(round(picture.height * factor), 1)))
+    pictures = {"": picture}
+    if task.name in ("detect", "segment"):
+        sides = {"The baseline": worst.baseline, "This model": worst.outputs}
+        pictures = {caption: drawing.drawn(task, outputs, picture, names) for caption, outputs in sides.items()}
+    return _Card(worst.sample.name, worst.gap.detail, {caption: _encoded(each) for caption, each in pictures.items()})
+
+
+def _encoded(picture: Image.Image) -> str:
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=85)
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,74 @@
+"""Detectors: mAP against the labels, and against the boxes that the baseline is sure of."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from caffe_bridge.accuracy import precision_recall
+from caffe_bridge.accuracy.labels.boxes import BoxLabels, Objects
+from caffe_bridge.accuracy.precision_recall import Matches, mean_average_precision
+from caffe_bridge.accuracy.scorers.base import Gap, Outputs, Scorer
+from caffe_bridge.accuracy.statistics import Metric
+from caffe_bridge.core.ports import Port
+from caffe_bridge.inputs.samples import Sample
+from caffe_bridge.readout import answers
+from caffe_bridge.readout.answers import Boxes
+from caffe_bridge.support.errors import BridgeError, counted
+
+
+class Detect(Scorer):
+    def __init__(self, output: Port, labels: BoxLabels | None) -> None:
+        self._output = output
+        self._labels = labels
+        # By sample and model.
+        self._to_baseline: list[list[Matches]] = []
+        self._to_labels: list[list[Matches]] = []
+
+    def add(self, sample: Sample, outputs: Sequence[Outputs]) -> list[Gap]:
+        if not sample.pictures and len(next(iter(sample.values.values()))) > 1:
+            raise BridgeError(f"{sample.name}: holds a batch; give a detector one picture in each sample")
+        found = [answers.boxes(each[self._output.name]) for each in outputs]
+        sure = found[0].sure()
+        nowhere = np.zeros(len(sure.labels), bool)
+        objects = Objects(sure.labels, sure.corners.astype(np.float64), nowhere, nowhere)
+        if self._labels:
+            labelled = self._labels.of(sample)
+            if self._labels.has_one_unnumbered_class:
+                found_alike = [replace(boxes, labels=np.zeros_like(boxes.labels)) for boxes in found]
+            else:
+                found_alike = found
+            self._to_labels.append([precision_recall.match(boxes, labelled) for boxes in found_alike])
+        self._to_baseline.append([precision_recall.match(boxes, objects) for boxes in found])
+        return [_gap(found[0], boxes) for boxes in found]
+
+    def metrics(self, model: int) -> dict[str, Metric]:
+        found = {}
+        if self._labels:
+            matches = [each[model] for each in self._to_labels]
+            if not any(each.object_labels.size for each in matches):
+                raise BridgeError("the labels have no object on any of these samples; check that they belong together")
+            found["map"] = mean_average_precision(matches)
+            found["map50"] = mean_average_precision(matches, levels=1)
+        matches = [each[model] for each in self._to_baseline]
+        if any(each.object_labels.size for each in matches):
+            found["map_to_baseline"] = mean_average_precision(matches)
+        if not found:
+            raise BridgeError(
+                f"the baseline finds no box with a score of {answers.SURE_SCORE} or more, so there is nothing to "
+                "compare; give pictures with something in them, and check the preprocessing"
+            )
+        return found
+
+
+def _gap(baseline: Boxes, model: Boxes) -> Gap:
+    """Each sure box of either model counts by its score, and by how far it is from the other's nearest."""
+    amount = _unmatched(baseline.sure(), model) + _unmatched(model.sure(), baseline)
+    boxes = counted(len(model.sure().labels), "object")
+    return Gap(amount, f"{boxes}, where the baseline finds {len(baseline.sure().labels)}")
+
+
+def _unmatched(boxes: Boxes, others: Boxes) -> float:
+    overlap = precision_recall.overlaps(boxes.corners, others.corners, np.zeros(len(others.labels), bool))
+    backing = overlap * (boxes.labels[:, None] == others.labels) * np.minimum(boxes.scores[:, None], others.scores)
+    return float((boxes.scores - backing.max(axis=1, initial=0)).sum())

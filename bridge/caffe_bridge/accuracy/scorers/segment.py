@@ -1,0 +1,77 @@
+"""Segmenters: agreement of pixels, and mean intersection over union against masks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffe_bridge.accuracy import statistics
+from caffe_bridge.accuracy.labels.masks import IGNORED, MaskLabels
+from caffe_bridge.accuracy.scorers.base import Gap, Outputs, Scorer
+from caffe_bridge.accuracy.statistics import Metric
+from caffe_bridge.core.ports import Port
+from caffe_bridge.core.weights import Array
+from caffe_bridge.inputs.samples import Sample
+from caffe_bridge.readout import answers
+from caffe_bridge.support.errors import BridgeError
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """One sample's pixels by class: those judged rightly, those in the mask, and those in the model's result."""
+
+    right: Array
+    labelled: Array
+    found: Array
+
+
+class Segment(Scorer):
+    def __init__(self, output: Port, labels: MaskLabels | None) -> None:
+        self._output = output
+        self._labels = labels
+        # By sample and model.
+        self._agreements: list[list[float]] = []
+        self._counts: list[list[_Counts]] = []
+
+    def add(self, sample: Sample, outputs: Sequence[Outputs]) -> list[Gap]:
+        found = [answers.masks(self._output, each[self._output.name]) for each in outputs]
+        if self._labels:
+            if len(found[0]) > 1:
+                raise BridgeError(f"{sample.name}: holds a batch; give one picture for each mask")
+            labelled = self._labels.of(sample)
+            self._counts.append([_count(answers.resized_mask(each[0], *labelled.shape), labelled) for each in found])
+        height, width = found[0].shape[1:]
+        resized = [[answers.resized_mask(mask, height, width) for mask in masks] for masks in found]
+        self._agreements.append([float(np.mean(masks == found[0])) for masks in resized])
+        return [Gap(1 - each, f"{1 - each:.2%} of its pixels have another class") for each in self._agreements[-1]]
+
+    def metrics(self, model: int) -> dict[str, Metric]:
+        agreement = {"pixel_agreement": statistics.mean([each[model] for each in self._agreements])}
+        if not self._labels:
+            return agreement
+        counts = [each[model] for each in self._counts]
+        classes = max(len(each.right) for each in counts)
+        right = _table([each.right for each in counts], classes)
+        labelled = _table([each.labelled for each in counts], classes)
+        unions = labelled + _table([each.found for each in counts], classes) - right
+
+        def mean_iou(weights: Array) -> float:
+            union = weights @ unions
+            return statistics.ratio(np.sum((weights @ right)[union > 0] / union[union > 0]), np.sum(union > 0))
+
+        def accuracy(weights: Array) -> float:
+            return statistics.ratio((weights @ right).sum(), (weights @ labelled).sum())
+
+        return {"miou": Metric(mean_iou), "pixel_accuracy": Metric(accuracy)} | agreement
+
+
+def _count(found: Array, labelled: Array) -> _Counts:
+    counts = labelled != IGNORED
+    found = found[counts]
+    labelled = labelled[counts]
+    classes = max(found.max(initial=0), labelled.max(initial=0)) + 1
+    return _Counts(*(np.bincount(each, minlength=classes) for each in (found[found == labelled], labelled, found)))
+
+
+def _table(rows: Sequence[Array], width: int) -> Array:
+    return np.array([np.pad(row, (0, width - len(row))) for row in rows], np.float64)

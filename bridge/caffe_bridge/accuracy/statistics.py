@@ -1,0 +1,62 @@
+"""Metrics over samples, and confidence intervals for the difference of two on the same samples."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from caffe_bridge.accuracy.results import Difference
+from caffe_bridge.core.weights import Array
+
+_Z_95 = 1.959964
+_RESAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`of` gives its value when each sample counts as often as its weight says.
+
+    `hits` is each sample's 0 or 1, where the metric is their mean.
+    """
+
+    of: Callable[[Array], float]
+    hits: Array | None = None
+
+
+def mean(values: Sequence[float] | Array) -> Metric:
+    array = np.asarray(values, np.float64)
+    return Metric(lambda weights: float(weights @ array / weights.sum()))
+
+
+def share(hits: Sequence[float] | Array) -> Metric:
+    array = np.asarray(hits, np.float64)
+    return Metric(mean(array).of, array if np.isin(array, (0, 1)).all() else None)
+
+
+def ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def difference(model: Metric, baseline: Metric, samples: int) -> Difference:
+    """By the bootstrap: the samples are drawn again with replacement, the same ones for both models."""
+    everything = np.ones(samples)
+    value = model.of(everything) - baseline.of(everything)
+    if model.hits is not None and baseline.hits is not None:
+        return _of_shares(value, model.hits, baseline.hits)
+    random = np.random.default_rng(0)
+    draws = (np.bincount(random.integers(samples, size=samples), minlength=samples) for _ in range(_RESAMPLES))
+    changes = np.array([model.of(weights) - baseline.of(weights) for weights in draws])
+    changes = changes[np.isfinite(changes)]
+    low, high = np.percentile(changes, [2.5, 97.5]) if changes.size else (math.nan, math.nan)
+    return Difference(value, min(float(low), value), max(float(high), value))
+
+
+def _of_shares(value: float, hits: Array, baseline_hits: Array) -> Difference:
+    """Agresti and Min's interval. Unlike the bootstrap's, it is not empty when a few samples all agree."""
+    total = len(hits) + 2
+    gained = np.sum(hits > baseline_hits) + 0.5
+    lost = np.sum(hits < baseline_hits) + 0.5
+    centre = (gained - lost) / total
+    reach = _Z_95 * math.sqrt(gained + lost - (gained - lost) ** 2 / total) / total
+    return Difference(value, float(max(centre - reach, -1)), float(min(centre + reach, 1)))

@@ -1,0 +1,73 @@
+"""The arguments of `evaluate`, and its result as text."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import caffe_bridge
+from caffe_bridge.accuracy import wording
+from caffe_bridge.accuracy.results import Evaluation
+from caffe_bridge.cli import parsing, printing
+from caffe_bridge.cli.printing import say, table
+from caffe_bridge.cli.shared_options import ClassNames, Device, Json
+from caffe_bridge.support.errors import BridgeError, counted
+
+
+def evaluate(
+    baseline: Annotated[Path, Argument(metavar="BASELINE", help="An ONNX file or an engine.", readable=False)],
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Those to compare with it.", readable=False)],
+    inputs: Annotated[list[str], Option("--input", metavar="[NAME=]FOLDER", help="Pictures or arrays.")],
+    labels: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="`path label` lines, COCO's JSON, or a folder of classes, VOC's XML or masks."),
+    ] = None,
+    task: Annotated[
+        str | None, Option(metavar="classify|embed|detect|segment|other", help="By default the outputs show it.")
+    ] = None,
+    class_names: ClassNames = None,
+    max_drop: Annotated[
+        float | None, Option(metavar="X", help="Exit 1 if the main metric falls further; 0.01 is one point.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="REPORT.html", help="Write a page with the verdict.")] = None,
+    json: Json = False,
+    device: Device = 0,
+) -> None:
+    """Measure whether models are still as good as a baseline."""
+    words: dict[str, Any] = {"task": task}
+    result = caffe_bridge.evaluate(
+        baseline,
+        *models,
+        inputs=parsing.inputs(inputs) or {},
+        labels=labels,
+        class_names=class_names,
+        max_drop=max_drop,
+        report=report,
+        device=device,
+        **words,
+    )
+    if json:
+        printing.as_json(result, passed=result.passed)
+    else:
+        _print_evaluation(result)
+    if not result.passed:
+        raise typer.Exit(1)
+    if result.failures:
+        raise BridgeError(f"{counted(len(result.failures), 'sample')} had to be left out, as the warnings say")
+
+
+def _print_evaluation(result: Evaluation) -> None:
+    labels = "with labels" if result.has_labels else "with no labels"
+    say(f"Task: {result.task}, on {counted(result.samples, 'sample')} {labels}")
+    baseline, *others = result.models
+    for model in others:
+        rows = [("", baseline.model, model.model, "change (95% interval)")]
+        for metric, value in model.metrics.items():
+            before = wording.value(metric, baseline.metrics[metric]) if metric in baseline.metrics else ""
+            change = wording.difference(metric, model.differences[metric]) if metric in model.differences else ""
+            rows.append((wording.title(metric), before, wording.value(metric, value), change))
+        say("", *table(rows, right=[1, 2]))
+        for worst in model.disagreements[:1]:
+            say(f"It differs most on {worst.sample}: {worst.detail}")
+    say("", *(f"{model.model}: {wording.verdict(result, model)}" for model in others))

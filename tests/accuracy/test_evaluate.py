@@ -1,0 +1,240 @@
+"""`evaluate` on small nets whose right answers are known."""
+
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn import metrics
+
+import caffe_bridge
+from caffe_bridge import BridgeError, Options
+from models.balls.train import SHOWN, Ball, draw
+from tests.nets import DIGITS, ROOT, conv, inputs, layer, write
+
+BALLS = ROOT / "models/balls/balls.prototxt", ROOT / "models/balls/balls.caffemodel"
+COLOURS = {"blue": (0, 0, 200), "green": (0, 200, 0), "red": (200, 0, 0)}
+SOFTMAX = layer("Softmax", "scores", "prob")
+POOLED = layer("Pooling", "prob", "pooled", "pooling_param { pool: AVE global_pooling: true }")
+
+
+def colour_net(name, mixing=None, tail=SOFTMAX + POOLED, **options):
+    """Each pixel's class is its strongest channel: 0 blue, 1 green, 2 red."""
+    text = inputs(x=(1, 3, 8, 8)) + conv("x", "scores", 3, "kernel_size: 1 bias_term: false") + tail
+    weights = np.reshape(np.eye(3) if mixing is None else mixing, (3, 3, 1, 1)) / 50
+    caffe_bridge.convert(*write(Path(), text, {"scores": [weights]}), output=name, options=Options(**options))
+    return name
+
+
+# It takes red for green.
+BLIND = [[1, 0, 0], [0, 1, 1], [0, 0, 0]]
+
+
+@pytest.fixture
+def pictures(here):
+    """Five of each colour, in a folder for each, and each folder has the same file names."""
+    for name, colour in COLOURS.items():
+        (here / "set" / name).mkdir(parents=True)
+        for index in range(5):
+            Image.new("RGB", (8, 8), tuple(each + index for each in colour)).save(f"set/{name}/my {index}.png")
+    colour_net("good.onnx", dynamic="batch")
+    colour_net("blind.onnx", BLIND)
+    return [(f"{name}/my {index}.png", label) for label, name in enumerate(COLOURS) for index in range(5)]
+
+
+def scores(*models, **more):
+    return [each.metrics for each in caffe_bridge.evaluate(*models, **({"inputs": "set"} | more)).models]
+
+
+def test_a_classifier_with_a_folder_for_each_class(pictures, cli):
+    result = cli("evaluate", "good.onnx", "blind.onnx", "good.onnx", "--input", "set", "--json")
+    found = json.loads(result.out)
+    assert (result.status, found["task"], found["samples"]) == (0, "classify", 15)
+    assert [each["model"] for each in found["models"]] == ["good.onnx", "blind.onnx", "good.onnx"]
+    assert [each["metrics"]["top1"] for each in found["models"]] == pytest.approx([1, 2 / 3, 1])
+    change = found["models"][1]["differences"]["top1"]
+    assert change["low"] < change["value"] == pytest.approx(-1 / 3) and change["value"] < change["high"] < 0
+    assert [each["sample"].partition("/")[0] for each in found["models"][1]["disagreements"][:5]] == ["red"] * 5
+
+
+def test_max_drop_decides_the_exit_status(pictures, cli):
+    arguments = "evaluate", "good.onnx", "blind.onnx", "--input", "set", "--max-drop"
+    assert [cli(*arguments, limit).status for limit in (0.33, 0.34, 5)] == [1, 0, 2]
+    assert not caffe_bridge.evaluate("good.onnx", "blind.onnx", inputs="set", max_drop=0)
+
+
+@pytest.mark.parametrize(
+    ("start", "line", "end"),
+    [
+        ("", "{path} {label}", "\n"),
+        ("\ufeff", "./{path}\t{label} ", "\r\n\r\n"),
+        ("", "D:\\data\\val\\{windows}  {label}", "\r"),
+        ("file,class\n", '"{path}",{label}.0', "\n"),
+        ("", "{path} {name}", "\n"),
+    ],
+)
+def test_a_list_as_people_save_it(start, line, end, pictures, here):
+    names = list(COLOURS)
+    rows = [
+        line.format(path=path, windows=path.replace("/", "\\"), label=label, name=names[label])
+        for path, label in reversed(pictures)
+    ]
+    (here / "val.txt").write_bytes((start + end.join(rows)).encode())
+    (here / "names.txt").write_bytes("\ufeffblue \r\ngreen\r\nred\r\n".encode())
+    good, blind = scores("good.onnx", "blind.onnx", labels="val.txt", class_names="names.txt")
+    assert (good["top1"], blind["top1"], blind["top5"]) == pytest.approx((1, 2 / 3, 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"blue/my 0.png 3", "run from 0 to 2"),
+        (b"blue/my 0.png 0\nblue/my 0.png 1", "two different labels"),
+        (b"blue/my 0.png 0\nblue/my 1.png", "val.txt:2"),
+        (b"other.png 0", "has no label"),
+        (b"blue/my 0.png navy", "give --class-names"),
+        ("blue/my 0.png 0".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_list_is_refused(text, cause, pictures, here):
+    (here / "val.txt").write_bytes(text)
+    with pytest.raises(BridgeError, match=cause):
+        scores("good.onnx", "blind.onnx", labels="val.txt")
+
+
+def test_a_sample_with_no_label_does_not_take_its_namesakes(pictures, here, caplog):
+    (here / "val.txt").write_text("\n".join(f"{path} {label}" for path, label in pictures[:10]))
+    result = caffe_bridge.evaluate("good.onnx", "blind.onnx", inputs="set", labels="val.txt")
+    assert (result.samples, result.models[1].metrics["top1"]) == (10, 1) and "5 samples left out" in caplog.text
+
+
+def test_a_broken_picture_is_named_and_the_rest_are_scored(pictures, here, cli):
+    (here / "set/red/cut.png").write_bytes((here / "set/red/my 0.png").read_bytes()[:50])
+    result = cli("evaluate", "good.onnx", "blind.onnx", "--input", "set", "--json")
+    assert (result.status, json.loads(result.out)["samples"]) == (2, 15) and "cut.png" in result.err
+
+
+def test_models_with_other_inputs_and_a_generator_of_pictures(pictures):
+    colour_net("camera.onnx", layout="nhwc", input_type="uint8", swap_rb=True)
+    stream = (Image.new("RGB", (20, 9), colour) for colour in COLOURS.values())
+    _, camera, blind = scores("good.onnx", "camera.onnx", "blind.onnx", inputs=stream)
+    assert (camera["top1_agreement"], blind["top1_agreement"]) == pytest.approx((1, 2 / 3))
+
+
+def test_a_segmenter_against_masks(here):
+    random = np.random.default_rng(0)
+    truth = random.integers(0, 3, (4, 8, 8)).astype(np.uint8)
+    for folder in ("set", "masks"):
+        (here / folder).mkdir()
+    for index, mask in enumerate(truth):
+        Image.fromarray(np.uint8(list(COLOURS.values()))[mask]).save(f"set/{index}.bmp")
+        mask[0] = 255
+        Image.fromarray(np.kron(mask, np.ones((2, 2), np.uint8))).save(f"masks/{index}.png")
+    good, blind = scores(colour_net("a.onnx", tail=SOFTMAX), colour_net("b.onnx", BLIND, SOFTMAX), labels="masks")
+    counted = truth[truth != 255]
+    assert good["miou"] == 1
+    assert blind["miou"] == pytest.approx(metrics.jaccard_score(counted, counted.clip(max=1), average="macro"))
+    assert blind["pixel_accuracy"] == pytest.approx(np.mean(counted != 2)) and 0.5 < blind["pixel_agreement"] < 0.8
+    Image.new("RGB", (8, 8), "red").save("masks/0.png")
+    with pytest.raises(BridgeError, match="not a mask of class numbers"):
+        scores("a.onnx", "b.onnx", labels="masks")
+
+
+def test_any_other_model_gets_signal_to_noise_and_cosine(pictures):
+    result = caffe_bridge.evaluate(
+        colour_net("a.onnx", tail=""), colour_net("b.onnx", np.eye(3) * 1.01, ""), inputs="set"
+    )
+    assert result.task == "other" and result.models[1].metrics == pytest.approx({"cosine": 1, "snr_db": 40}, abs=1e-3)
+
+
+def test_a_model_that_gives_nan_fails(pictures):
+    colour_net("a.onnx", tail="")
+    colour_net("b.onnx", tail=layer("Power", "scores", "scores", "power_param { shift: -9 power: 0.5 }", name="root"))
+    assert not caffe_bridge.evaluate("a.onnx", "b.onnx", inputs="set", max_drop=0.5).passed
+
+
+@pytest.fixture
+def frames(here):
+    (here / "set").mkdir()
+    scenes = [SHOWN, [Ball(2, 60, 60, 24)], [Ball(1, 100, 44, 24)]]
+    for index, balls in enumerate(scenes):
+        draw(balls).save(f"set/{index}.png")
+    caffe_bridge.convert(*BALLS, output="good.onnx", options=Options(mean=128, scale=1 / 128))
+    # With so much green taken away, it finds only the red balls.
+    options = Options(mean=[128, 228, 128], scale=1 / 128, detections="batched", dynamic="batch")
+    caffe_bridge.convert(*BALLS, output="blind.onnx", options=options)
+    return [
+        [
+            (ball.label, *(4 * each for each in (ball.x - ball.size / 2, ball.y - ball.size / 2, ball.size)))
+            for ball in balls
+        ]
+        for balls in scenes
+    ]
+
+
+def test_a_detector_against_coco_and_voc_and_the_baseline(frames, here):
+    coco = {
+        "categories": [{"id": 1, "name": "red"}, {"id": 2, "name": "green"}],
+        "images": [{"id": index, "file_name": f"{index}.png", "width": 640, "height": 480} for index in range(3)],
+        "annotations": [
+            {"image_id": index, "category_id": label, "bbox": [x, y, side, side]}
+            for index, objects in enumerate(frames)
+            for label, x, y, side in objects
+        ],
+    }
+    (here / "coco.json").write_text(json.dumps(coco), encoding="utf-8-sig")
+    (here / "names.txt").write_text("background\nred\ngreen\n")
+    (here / "voc").mkdir()
+    for index, objects in enumerate(frames):
+        entries = [
+            f"<object><name>{['red', 'green'][label - 1]}</name><bndbox><xmin>{x + 1}</xmin><ymin>{y + 1}</ymin>"
+            f"<xmax>{x + side}</xmax><ymax>{y + side}</ymax></bndbox></object>"
+            for label, x, y, side in objects
+        ]
+        (here / f"voc/{index}.xml").write_text(f"<annotation>{''.join(entries)}</annotation>")
+    good, blind = scores("good.onnx", "blind.onnx", labels="coco.json")
+    assert (good["map50"], good["map_to_baseline"]) == (1, 1) and good["map"] > 0.6
+    assert blind["map50"] <= 0.5 and blind["map_to_baseline"] <= 0.5
+    assert scores("good.onnx", "blind.onnx", labels="voc", class_names="names.txt") == [good, blind]
+    with pytest.raises(BridgeError, match="give --class-names"):
+        scores("good.onnx", "blind.onnx", labels="voc")
+
+
+def test_the_report_has_the_verdict_a_plot_and_pictures_and_markup_stays_text(frames, here):
+    (here / "set/1.png").rename(here / "set/<script>1.png")
+    caffe_bridge.evaluate("good.onnx", "blind.onnx", inputs="set", max_drop=0.01, report="report.html")
+    page = (here / "report.html").read_text()
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.append(tag)
+    parser.feed(page)
+    assert "Accuracy has dropped too far" in page and "&lt;script&gt;1.png" in page
+    assert (tags.count("script"), tags.count("circle"), tags.count("img")) == (0, 1, 6)
+
+
+def test_embeddings_by_identity_and_distances_of_pairs(here):
+    from models.digits.train import TRAINING_PICTURES, digits, draw_pairs
+
+    images, labels = (each[TRAINING_PICTURES:][:150] for each in digits())
+    for index, (image, label) in enumerate(zip(images, labels)):
+        (here / f"set/{label}").mkdir(parents=True, exist_ok=True)
+        np.save(f"set/{label}/{index}.npy", image)
+    for name, mean in (("good.onnx", 0), ("dark.onnx", 150)):
+        caffe_bridge.convert(
+            *DIGITS, output=name, options=Options(to_blobs="left_embedding", dynamic="batch", mean=mean)
+        )
+    good, dark = scores("good.onnx", "dark.onnx")
+    assert good["verification_accuracy"] > 0.93 and good["roc_auc"] > 0.98 and good["cosine"] == 1
+    assert all(dark[name] < good[name] for name in good)
+
+    (here / "pairs").mkdir()
+    lines = []
+    for index, (left, right) in enumerate(zip(*draw_pairs(np.random.default_rng(0), labels, 200))):
+        np.savez(f"pairs/{index}.npz", left=images[left], right=images[right])
+        lines.append(f"{index}.npz {int(labels[left] == labels[right])}")
+    (here / "pairs.txt").write_text("\n".join(lines))
+    caffe_bridge.convert(*DIGITS, output="pairs.onnx")
+    result = caffe_bridge.evaluate("pairs.onnx", "pairs.onnx", inputs="pairs", labels="pairs.txt")
+    assert result.task == "embed" and result.models[1].metrics["verification_accuracy"] > 0.93

@@ -1,0 +1,78 @@
+"""Results to look at: printed, as JSON, and drawn."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import caffe_bridge
+from caffe_bridge import Options
+from models.balls.train import SHOWN
+from tests.nets import ROOT, converted, inputs, layer
+
+BALLS = ROOT / "models/balls/balls.prototxt", ROOT / "models/balls/balls.caffemodel"
+FRAME = ROOT / "models/balls/frame.png"
+PICTURE = inputs(x=(1, 3, 4, 6))
+
+
+@pytest.mark.parametrize("layout", ["caffe", "batched", "deepstream"])
+def test_boxes_are_printed_written_and_drawn_in_the_pictures_pixels(layout, here, cli):
+    caffe_bridge.convert(*BALLS, output="net.onnx", options=Options(mean=128, scale=1 / 128, detections=layout))
+    (here / "names.txt").write_text("background\nred ball\ngreen ball\n")
+    arguments = "run", "net.onnx", "--input", FRAME, "--class-names", "names.txt"
+    printed = cli(*arguments).out
+    assert (printed.count("red ball"), printed.count("green ball")) == (2, 1)
+
+    cli(*arguments, "-o", "boxes.json")
+    best = json.loads((here / "boxes.json").read_text())["samples"][0]["boxes"][0]
+    ball = SHOWN[1]
+    corners = [4 * (centre + side * ball.size / 2) for side in (-1, 1) for centre in (ball.x, ball.y)]
+    assert best["name"] == "green ball" and best["box"] == pytest.approx(corners, abs=3)
+
+    cli(*arguments, "-o", "boxes.png")
+    changed = (np.asarray(Image.open("boxes.png")) != np.asarray(Image.open(FRAME))).any(axis=2)
+    left, top, _, bottom = map(int, best["box"])
+    assert changed[top:bottom, left].all() and not changed[4 * ball.y, 4 * ball.x] and changed.mean() < 0.05
+
+
+def test_the_best_classes_are_printed_with_their_names(here, cli):
+    converted(here, inputs(x=(1, 7)) + layer("Softmax", "x", "prob"))
+    np.save("x.npy", np.log([[1, 2, 50, 7, 30, 6, 4]]))
+    (here / "names.txt").write_text("a\nb\n\x1b[2Jcat\nd\n")
+    lines = cli("run", "net.onnx", "--input", "x.npy", "--class-names", "names.txt").out.splitlines()
+    assert lines[:3] == ["  0.500  \\x1b[2Jcat", "  0.300  class 4", "  0.070  d"]
+
+
+def test_a_segmentation_is_laid_over_its_picture(here):
+    converted(here, PICTURE + layer("Softmax", "x", "prob"))
+    picture = Image.new("RGB", (60, 40), (101, 100, 100))
+    picture.paste((100, 100, 101), (0, 0, 20, 40))
+    results = caffe_bridge.run("net.onnx", inputs=picture, output="mask.png")
+    shares = {each.label: each.share_of_pixels for each in results.samples[0].findings}
+    assert shares == pytest.approx({2: 2 / 3, 0: 1 / 3})
+    drawn = np.asarray(Image.open("mask.png"), int)
+    assert drawn.shape == (40, 60, 3) and np.abs(drawn[0, 0] - drawn[0, -1]).max() > 30
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 1 / 255}, {"mean": 127.5, "scale": 1 / 127.5}])
+def test_the_picture_that_a_net_makes_is_written_in_its_true_colours(options, here):
+    converted(here, PICTURE + layer("Dropout", "x", "y"), **options)
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+    caffe_bridge.run("net.onnx", inputs=Image.fromarray(pixels), output="made.png")
+    assert (np.asarray(Image.open("made.png")) == pixels).all()
+
+
+def test_many_samples_get_a_picture_each_and_plain_numbers_none(here, cli):
+    converted(here, PICTURE + layer("Dropout", "x", "y"))
+    (here / "set").mkdir()
+    for name in ("a.png", "a.bmp"):
+        Image.new("RGB", (6, 4), "red").save(here / "set" / name)
+    assert cli("run", "net.onnx", "--input", "set", "-o", "made.jpg").status == 0
+    assert sorted(path.name for path in here.glob("*.jpg")) == ["made-0000-a.jpg", "made-0001-a.jpg"]
+    converted(here, PICTURE + layer("Reduction", "x", "y"))
+    assert "write .json or .npz" in cli("run", "net.onnx", "--input", "set/a.png", "-o", "y.png").err
+    cli("run", "net.onnx", "--input", "set/a.png", "-o", "y.json")
+    assert json.loads((here / "y.json").read_text())["samples"][0]["outputs"] == {
+        "y": {"shape": [], "values": 255 * 24}
+    }
