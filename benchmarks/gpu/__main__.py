@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.gpu import cases, engines, kernels, report
+from benchmarks.gpu import cases, detection_cases, engines, kernels, report, sweep
 from caffe_bridge_plugins import PluginError
 from caffe_bridge_plugins.cuda import driver
 from caffe_bridge_plugins.tensorrt import runtimes
 
 _ROOT = Path(__file__).resolve().parents[2]
+_PARTS = ("kernels", "tactics", "engines")
 
 
 def _positive(text: str) -> int:
@@ -28,26 +29,43 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--repeats", type=_positive, default=20, help="runs between two events (default: 20)")
     parser.add_argument("--rounds", type=_positive, default=9, help="timings whose median is taken (default: 9)")
     parser.add_argument("--only", default="", help='only cases whose "PASS TYPE WORK" contains this text')
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS, help="what to measure (default: all)")
     parser.add_argument("--nets", type=Path, nargs="*", help="prototxts to time as engines (default: those in models/)")
     parser.add_argument("--output", type=Path, default=_ROOT / "build" / "bench-gpu", help="the folder for the results")
     return parser.parse_args(arguments)
 
 
-def _measure_kernels(options: argparse.Namespace, chosen: list[cases.Case]) -> None:
-    card = driver.describe(options.device)
-    print(f"{card}: the median of {options.rounds} timings of {options.repeats} runs\n{report.HEADER}")
-    results = []
-    with driver.primary_context(options.device):
-        for case in chosen:
-            results.append(kernels.measure(case, options.device, options.repeats, options.rounds))
-            print(report.row(results[-1]), flush=True)
+def _save(options: argparse.Namespace, name: str, results: list[dict[str, object]]) -> None:
+    record = {
+        "card": driver.describe(options.device),
+        "repeats": options.repeats,
+        "rounds": options.rounds,
+        "results": results,
+    }
     options.output.mkdir(parents=True, exist_ok=True)
-    record = {"card": card, "repeats": options.repeats, "rounds": options.rounds}
-    record["results"] = [dataclasses.asdict(result) for result in results]
-    (options.output / "kernels.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-    (options.output / "kernels.svg").write_text(report.plot(results, card), encoding="utf-8")
+    (options.output / name).write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+
+def _measure_kernels(options: argparse.Namespace, chosen: list[cases.Case]) -> None:
+    print(report.HEADER)
+    results = []
+    for case in chosen:
+        results.append(kernels.measure(case, options.device, options.repeats, options.rounds))
+        print(report.row(results[-1]), flush=True)
+    _save(options, "kernels.json", [dataclasses.asdict(result) for result in results])
+    (options.output / "kernels.svg").write_text(report.plot(results, driver.describe(options.device)), encoding="utf-8")
     reached = sum(not result.missed for result in results)
     print(f"{reached} of {len(results)} cases reach their targets. The figures and the plot are in {options.output}.")
+
+
+def _measure_tactics(options: argparse.Namespace, chosen: list[sweep.Sweepable]) -> None:
+    print(report.SWEEP_HEADER)
+    sweeps = []
+    for case in chosen:
+        sweeps.append(sweep.measure(case, options.repeats, options.rounds))
+        print(report.sweep_row(sweeps[-1]), flush=True)
+    _save(options, "tactics.json", [dataclasses.asdict(each) for each in sweeps])
+    print(f"{report.sweep_summary(sweeps)} The figures are in {options.output}.")
 
 
 def _measure_engines(options: argparse.Namespace) -> None:
@@ -58,19 +76,38 @@ def _measure_engines(options: argparse.Namespace) -> None:
         print(*engines.compare(net, options.device), sep="\n", flush=True)
 
 
+def _refuse(reason: str) -> int:
+    print(f"Nothing was measured: {reason}.", file=sys.stderr)
+    return 2
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the benchmark, and return its exit status."""
     options = _parse(arguments)
-    every = cases.standard_cases(options.megabytes * 2**20)
-    chosen = [case for case in every if options.only in f"{case.work} {case.dtype} {case.label}"]
-    if problem := driver.gpu_problem(options.device) if chosen else f'no case matches "{options.only}"':
-        print(f"Nothing was measured: {problem}.", file=sys.stderr)
-        return 2
+    size = options.megabytes * 2**20
+    standard = cases.standard_cases(size) if "kernels" in options.parts else []
+    swept: list[sweep.Sweepable] = []
+    if "tactics" in options.parts:
+        swept = [*cases.sweep_cases(size), *detection_cases.detection_cases()]
+    standard = [case for case in standard if options.only in case.name]
+    swept = [case for case in swept if options.only in case.name]
+    if options.only and not standard and not swept:
+        return _refuse(f'no case matches "{options.only}"')
+    if problem := driver.gpu_problem(options.device):
+        return _refuse(problem)
+
+    print(f"{driver.describe(options.device)}: the median of {options.rounds} timings of {options.repeats} runs")
     try:
-        _measure_kernels(options, chosen)
-    except (kernels.WrongResult, PluginError) as error:
+        with driver.primary_context(options.device):
+            if standard:
+                _measure_kernels(options, standard)
+            if swept:
+                _measure_tactics(options, swept)
+    except (cases.WrongResult, PluginError) as error:
         print(f"The benchmark stopped: {error}.", file=sys.stderr)
-        return 1 if isinstance(error, kernels.WrongResult) else 2
-    _measure_engines(options)
+        return 1 if isinstance(error, cases.WrongResult) else 2
+    if "engines" in options.parts:
+        _measure_engines(options)
     return 0
 
 

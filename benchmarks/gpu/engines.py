@@ -11,7 +11,7 @@ _COMMAND = [sys.executable, "-c", "from caffe_bridge.cli import main; main()"]
 
 
 class CommandFailed(Exception):
-    pass
+    """The command line exited with an error."""
 
 
 def _caffe_bridge(*arguments: object) -> str:
@@ -24,7 +24,8 @@ def _caffe_bridge(*arguments: object) -> str:
 def compare(net: Path, device: int) -> list[str]:
     """A line for each choice of plugins, with its latency or the reason why there is none."""
     with tempfile.TemporaryDirectory() as folder:
-        model, engine = Path(folder, "model.onnx"), Path(folder, "model.engine")
+        model = Path(folder, "model.onnx")
+        engine = Path(folder, "model.engine")
         try:
             _caffe_bridge("convert", net, "--random-weights", "-o", model)
         except CommandFailed as error:

@@ -1,25 +1,18 @@
 """Checking each kernel's result, and then timing it beside a copy, PyTorch and the per-sample loop."""
 
 import contextlib
-import functools
-import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from benchmarks.gpu import loop, pytorch
-from benchmarks.gpu.cases import LOOP_TARGET, Array, Case
-from caffe_bridge_plugins.cuda import driver
-from caffe_bridge_plugins.cuda.bench import Bench
-from caffe_bridge_plugins.operations.launch import ITEM_SIZES, Buffers, Launch
-
-
-class WrongResult(Exception):
-    """A wrong result is never timed."""
+from benchmarks.gpu.cases import LOOP_TARGET, Case, WrongResult
+from caffe_bridge_plugins.cuda.bench import Array, Bench
+from caffe_bridge_plugins.operations.launch import Launch
 
 
 @dataclass(frozen=True)
 class Result:
+    """A case's time, beside those that it is compared with."""
+
     case: Case
     kernel: str
     seconds: float
@@ -46,16 +39,11 @@ class Result:
         return [name for name, is_reached in reached.items() if not is_reached]
 
 
-@functools.lru_cache(maxsize=4)
-def _values(count: int, dtype: str, seed: int) -> Array:
-    return np.random.default_rng(seed).standard_normal(count, np.float32).astype(dtype)
-
-
 def _check_and_time(bench: Bench, case: Case, launches: list[Launch], out: int, expected: Array) -> float:
     bench.launcher.run(launches, bench.stream)
     if not case.is_right(bench.download(out, expected.shape, case.dtype), expected):
         raise WrongResult(f"{launches[-1].kernel.name} gave a wrong result for {case.work}, {case.label}")
-    return bench.time_as_graph(lambda: bench.launcher.run(launches, bench.stream))
+    return bench.time_launches(launches)
 
 
 def _time_loop(bench: Bench, case: Case, inputs: tuple[int, ...], expected: Array) -> float:
@@ -68,28 +56,24 @@ def _time_loop(bench: Bench, case: Case, inputs: tuple[int, ...], expected: Arra
     return _check_and_time(bench, case, loop.backward(case.shape, inputs[0], y, inputs[1], dx, scalar), dx, expected)
 
 
-def _copy_speed(bench: Bench, source: int, size: int) -> float:
-    """Bytes read and written per second. The driver may copy differently within a graph, so the faster way counts."""
-    copy = functools.partial(driver.call, "cuMemcpyDtoDAsync", bench.allocate(size), source, size, bench.stream)
-    return 2 * size / min(bench.time_eagerly(copy), bench.time_as_graph(copy))
-
-
 def measure(case: Case, device: int, repeats: int, rounds: int) -> Result:
-    """Call this inside the device's primary context."""
-    operation, shapes = case.operation, case.input_shapes
-    inputs = [_values(math.prod(shape), case.dtype, seed).reshape(shape) for seed, shape in enumerate(shapes)]
+    """Check and time a case with its default tactic, inside the device's primary context.
+
+    Raises:
+        WrongResult: A kernel's output is not NumPy's.
+        PluginError: A kernel could not be compiled or run.
+    """
+    inputs = case.inputs()
     expected = case.expected(inputs)
     with contextlib.ExitStack() as resources:
         bench = Bench(resources, repeats, rounds)
-        out = bench.allocate(expected.size * ITEM_SIZES[case.dtype])
-        buffers = Buffers(tuple(map(bench.upload, inputs)), out, bench.allocate(operation.workspace_bytes(shapes)))
-        launches = operation.launches(shapes, case.dtype, buffers, bench.launcher.shared_limit)
-        bench.launcher.load(launch.kernel for launch in launches)
+        job = bench.place(case.operation, inputs)
+        launches = bench.plan(job)
         return Result(
             case,
             launches[0].kernel.name,
-            _check_and_time(bench, case, launches, out, expected),
-            _copy_speed(bench, buffers.inputs[0], inputs[0].nbytes),
+            _check_and_time(bench, case, launches, job.buffers.output, expected),
+            bench.copy_speed(job.buffers.inputs[0], inputs[0].nbytes),
             pytorch.seconds(bench, case, inputs, device),
-            _time_loop(bench, case, buffers.inputs, expected) if case.against_loop else None,
+            _time_loop(bench, case, job.buffers.inputs, expected) if case.against_loop else None,
         )

@@ -21,6 +21,7 @@ KERNELS = [DOT, SCALE, UNSCALE, SUBTRACT]
 
 @functools.cache
 def cubin(kernel: Kernel, architecture: int) -> bytes:
+    """The machine code of one of KERNELS."""
     return compiler.compile_source(SOURCE.read_text(encoding="utf-8") + kernel.definition, architecture).cubin
 
 
@@ -40,9 +41,11 @@ def _for_each_sample(shape: Shape, scalar: int, steps: list[tuple[Kernel, int, i
 
 
 def forward(shape: Shape, x: int, y: int, scalar: int) -> list[Launch]:
+    """y = x / |x| for each row. The other arguments are device addresses."""
     return _for_each_sample(shape, scalar, [(DOT, x, x, 0), (UNSCALE, x, 0, y)])
 
 
 def backward(shape: Shape, x: int, y: int, dy: int, dx: int, scalar: int) -> list[Launch]:
+    """dx = (dy - y (y . dy)) / |x| for each row."""
     steps = [(DOT, y, dy, 0), (SCALE, y, 0, dx), (SUBTRACT, dy, dx, dx), (DOT, x, x, 0), (UNSCALE, dx, 0, dx)]
     return _for_each_sample(shape, scalar, steps)

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.gpu.cases import BACKWARD_COEFF, Array, Case
-from caffe_bridge_plugins.cuda.bench import Bench
+from benchmarks.gpu.cases import BACKWARD_COEFF, Case
+from caffe_bridge_plugins.cuda.bench import Array, Bench
 
 
 @functools.cache

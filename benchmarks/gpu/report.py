@@ -3,15 +3,22 @@
 from html import escape
 
 from benchmarks.gpu.kernels import Result
+from benchmarks.gpu.sweep import LEAST_SPEEDUP, Sweep
 
 _COLUMNS = "{:<19} {:<8} {:<26} {:>9} {:>7} {:>8} {:>7} {:>9} {:>8}  {}"
 HEADER = _COLUMNS.format(
     "pass", "type", "work", "time (us)", "GB/s", "of copy", "target", "x PyTorch", "x loop", "missed"
 )
-_LINE, _LEFT, _FULL = 16, 360, 400
+_SWEEP_COLUMNS = "{:<52} {:>12}  {:<15} {:>8}  {}"
+SWEEP_HEADER = _SWEEP_COLUMNS.format("case", "default (us)", "beaten by", "speedup", "each tactic's time (us)")
+# In pixels: the height of a line, the room for its label, and the length of a bar that is as fast as the copy.
+_LINE = 16
+_LEFT = 360
+_FULL = 400
 
 
 def row(result: Result) -> str:
+    """A line under HEADER."""
     case = result.case
     pytorch, loop = (
         "-" if seconds is None else f"{seconds / result.seconds:.1f}"
@@ -22,6 +29,22 @@ def row(result: Result) -> str:
     return _COLUMNS.format(
         case.work, case.dtype, case.label, *speed, target, pytorch, loop, ", ".join(result.missed)
     ).rstrip()
+
+
+def sweep_row(sweep: Sweep) -> str:
+    """A line under SWEEP_HEADER."""
+    winner = sweep.best.name if sweep.is_default_beaten else "-"
+    speedup = f"{sweep.default.seconds / sweep.best.seconds:.2f}"
+    others = ", ".join(f"{timing.name} {timing.seconds * 1e6:.1f}" for timing in sweep.timings[1:])
+    return _SWEEP_COLUMNS.format(sweep.case, f"{sweep.default.seconds * 1e6:.1f}", winner, speedup, others).rstrip()
+
+
+def sweep_summary(sweeps: list[Sweep]) -> str:
+    """A sentence that counts the cases where the default is not the best."""
+    beaten = sum(sweep.is_default_beaten for sweep in sweeps)
+    return (
+        f"In {beaten} of {len(sweeps)} cases another tactic is at least {LEAST_SPEEDUP} times as fast as the default."
+    )
 
 
 def plot(results: list[Result], card: str) -> str:
@@ -38,7 +61,9 @@ def plot(results: list[Result], card: str) -> str:
         f'<path d="M{_LEFT + _FULL} {2.5 * _LINE}V{height}" stroke="grey" stroke-dasharray="3"/>',
     ]
     for line, (result, target) in enumerate(shown, 3):
-        case, top, length = result.case, line * _LINE, _FULL * result.share_of_copy
+        case = result.case
+        top = line * _LINE
+        length = _FULL * result.share_of_copy
         label = f"{case.work}, {case.dtype}, {case.label}"
         parts += [
             f'<text x="{_LEFT - 8}" y="{top + 10}" text-anchor="end">{escape(label)}</text>',

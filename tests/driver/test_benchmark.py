@@ -5,9 +5,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.gpu import cases, pytorch
+from benchmarks.gpu import cases, detection_cases, pytorch
 from benchmarks.gpu.__main__ import main
 from benchmarks.gpu.cases import PASSES, Case
+from benchmarks.gpu.detection_cases import DetectionCase
+from caffe_bridge_plugins.operations import ROIPooling, SelectBoxes, selection
 from caffe_bridge_plugins.tensorrt import runtimes
 from tests.driver.double import NO_DEVICE
 
@@ -17,18 +19,25 @@ TINY = [
     Case("one row", "l2norm", "float32", (1, 40000), 0.85, reads=2),
     *(Case("loop", work, "float32", (30, 64), against_loop=True) for work in PASSES[:2]),
 ]
+SWEPT = [Case("short", "reduction", "float16", (6, 128)), Case("deep", "l2norm", "float32", (1, 2100, 3))]
+DETECTORS = [
+    DetectionCase("pooling", ROIPooling((2, 3), 0.5), ((1, 2, 9, 9), (4, 5))),
+    DetectionCase("crowded", SelectBoxes(1.0, 0.3, 1.0, 0.0, 1100, 9), ((1, 1, 4100, 4), (1, 1, 4100))),
+]
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     monkeypatch.setattr(cases, "standard_cases", lambda size: TINY)
+    monkeypatch.setattr(cases, "sweep_cases", lambda size: SWEPT)
+    monkeypatch.setattr(detection_cases, "detection_cases", lambda: DETECTORS)
     # A PyTorch that is installed could not run on the double.
     monkeypatch.setattr(pytorch, "_torch", lambda: None)
     return lambda *more: main(["--repeats", "2", "--rounds", "1", "--output", str(tmp_path), "--nets", *more])
 
 
 def test_it_checks_times_and_reports_each_case(run, tmp_path, capsys):
-    assert run() == 0
+    assert run("--parts", "kernels") == 0
     results = json.loads((tmp_path / "kernels.json").read_text())["results"]
     assert [round(result["seconds"] * 1000) for result in results] == [1] * 9 + [2, 1, 1]
     assert [round(result["loop_seconds"] * 1000) for result in results[-2:]] == [2 * 30, 5 * 30]
@@ -47,6 +56,39 @@ def test_a_wrong_result_is_not_timed(run, monkeypatch, tmp_path, capsys):
     assert run() == 1
     assert "gave a wrong result" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_sweep_shows_where_the_default_is_beaten(run, tmp_path, capsys):
+    assert run("--parts", "tactics") == 0
+    results = json.loads((tmp_path / "tactics.json").read_text())["results"]
+    ticks = [{timing["name"]: round(timing["seconds"] * 1000) for timing in each["timings"]} for each in results]
+    assert ticks == [
+        {"STANDARD": 1, "SMALL_BLOCKS": 1, "LARGE_BLOCKS": 1},
+        {"STANDARD": 2, "SMALL_BLOCKS": 2, "LARGE_BLOCKS": 2, "SPLIT_FINELY": 2, "UNSPLIT": 1},
+        {"STANDARD": 1, "BLOCKS_OF_128": 1, "BLOCKS_OF_64": 1},
+        {"STANDARD": 6, "BLOCKS_OF_1024": 6, "UNSPREAD": 2},
+    ]
+    *rows, summary = capsys.readouterr().out.splitlines()[2:]
+    assert [row.split()[4:6] for row in rows] == [
+        ["-", "1.00"],
+        ["UNSPLIT", "2.00"],
+        ["-", "1.00"],
+        ["UNSPREAD", "3.00"],
+    ]
+    assert summary.startswith("In 2 of 4 cases another tactic")
+
+
+def test_a_tactic_with_a_wrong_result_stops_the_sweep(run, monkeypatch, tmp_path, capsys):
+    # Only the last tactic uses this launch. Were the output not spoiled between tactics, the merge would hide the loss.
+    monkeypatch.setattr(selection._Work, "suppress", lambda work, threads: work.merge())
+    assert run("--parts", "tactics", "--only", "crowded") == 1
+    assert "the tactic UNSPREAD gave a wrong result for SelectBoxes float32 crowded" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_filter_that_matches_nothing_is_refused(run, capsys):
+    assert run("--only", "absent") == 2
+    assert 'no case matches "absent"' in capsys.readouterr().err
 
 
 def test_with_no_gpu_it_says_so(run, double, capsys):
