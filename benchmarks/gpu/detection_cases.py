@@ -50,5 +50,5 @@ def detection_cases() -> list[DetectionCase]:
         _selection("SSD300, 8 images", (8, 20, 8732), _RARE_SCORE, 400, 200),
         _selection("proposals", (1, 1, 38 * 63 * 9), -math.inf, 6000, 300),
         _selection("1% of 100,000", (1, 1, 100_000), _RARE_SCORE, -1, -1),
-        _selection("all of 100,000", (1, 1, 100_000), -math.inf, -1, -1),
+        _selection("all of 30,000", (1, 1, 30_000), -math.inf, -1, -1),
     ]

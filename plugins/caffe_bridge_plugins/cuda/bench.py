@@ -16,6 +16,9 @@ from caffe_bridge_plugins.operations.base import DEFAULT_TACTIC, Numbers, Operat
 from caffe_bridge_plugins.operations.launch import Buffers, Launch, Shape
 
 Array = NDArray[Any]
+_NAN_BYTE = 0xFF
+# As an integer NaN's bytes are -1, which is a right answer: the padding of SelectBoxes.
+_WRONG_INTEGER_BYTE = 0xFE
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,9 @@ class Bench:
         self._resources.callback(driver.call, destroy, handle)
         return int(handle)
 
-    def _spoil(self, address: int, size: int) -> None:
-        """As floats these bytes are NaN, so a value that is left unwritten fails its check."""
-        driver.call("cuMemsetD8Async", address, 0xFF, size, self.stream)
+    def _spoil(self, address: int, size: int, byte: int = _NAN_BYTE) -> None:
+        """Fill memory, so that a value which is left unwritten fails its check."""
+        driver.call("cuMemsetD8Async", address, byte, size, self.stream)
 
     def allocate(self, size: int) -> int:
         """The address of `size` new bytes, which as floats are NaN."""
@@ -105,7 +108,9 @@ class Bench:
 
     def compute(self, job: Job, launches: Sequence[Launch]) -> Array:
         """The job's output after these launches. Nothing that an earlier run left can pass for theirs."""
-        self._spoil(job.buffers.output, job.output_bytes)
+        self._spoil(
+            job.buffers.output, job.output_bytes, _WRONG_INTEGER_BYTE if job.output_dtype == "int32" else _NAN_BYTE
+        )
         self._spoil(job.buffers.workspace, job.operation.workspace_bytes(job.shapes))
         self.launcher.run(launches, self.stream)
         return self.download(job.buffers.output, job.output_shape, job.output_dtype)
