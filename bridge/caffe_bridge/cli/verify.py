@@ -1,6 +1,7 @@
 """The arguments of `verify`, and its result as text."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ from caffe_bridge.cli.printing import say, table
 from caffe_bridge.cli.shared_options import Device, Input, Json, Weights, with_net_options
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.shapes import show
-from caffe_bridge.parity.results import Comparison, show_headroom
+from caffe_bridge.parity.results import BlobResult, Comparison, show_headroom, show_snr
 from caffe_bridge.support.errors import counted
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def verify(
     engine: Annotated[Path | None, Option(metavar="MODEL.engine", help="Judge this engine too; needs a GPU.")] = None,
     inputs: Input = None,
     expected: Annotated[Path | None, Option(metavar="OUTPUTS.npz", help="Outputs saved from your own Caffe.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="The seed of the inputs, when none are given.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="The seed of the probes, and of any inputs not given.")] = 0,
     rtol: Annotated[
         float | None, Option(metavar="X", help="The error allowed, as a share of value + largest value.")
     ] = None,
@@ -41,7 +42,7 @@ def verify(
     json: Json = False,
     device: Device = 0,
 ) -> None:
-    """Compare every blob with Caffe's rules; exit 1 if one differs."""
+    """Compare every blob and probe every layer against Caffe's rules; exit 1 if one differs."""
     result = caffe_bridge.verify(
         net,
         weights,
@@ -61,45 +62,50 @@ def verify(
         printing.as_json(result, passed=result.passed, first_difference=result.first_difference)
     else:
         _print_verification(result)
-    raise typer.Exit(0 if result.passed else 1)
+    if not result.passed:
+        raise typer.Exit(1)
+    raise typer.Exit(2 if result.left_out else 0)
 
 
-def _comparison(comparison: Comparison) -> list[str]:
-    has_headroom = any(blob.headroom is not None for blob in comparison.blobs)
-    rows = [["blob", "made by", "shape", "largest error", "cosine", *["fp16 headroom"] * has_headroom, ""]]
-    for blob in comparison.blobs:
-        remark = "DIFFERS" if not blob.passed else blob.detail or (f"{blob.nans} NaN" if blob.nans else "")
-        maker = blob.layer.removeprefix("layer ").partition(", folded with")[0]
-        rows.append(
-            [
-                blob.blob,
-                maker,
-                show(blob.shape),
-                f"{blob.max_error:.2e}",
-                f"{blob.cosine:.7f}",
-                *[show_headroom(blob.headroom)] * has_headroom,
-                remark,
-            ]
-        )
-    return [
-        f"{comparison.title[0].upper()}{comparison.title[1:]} ({comparison.inputs}):",
-        *(f"  {line}" for line in table(rows)),
-        "",
-    ]
+def _comparison(comparison: Comparison, result: "Verification") -> list[str]:
+    """A table of the blobs. Probes that match are told in the line on coverage."""
+    blobs = [blob for blob in comparison.blobs if not (blob.passed and comparison.sides == "probes")]
+    if not blobs:
+        return []
+    columns: dict[str, Callable[[BlobResult], str]] = {
+        "blob": lambda blob: blob.blob,
+        "made by": lambda blob: blob.made_by,
+        "shape": lambda blob: show(blob.shape),
+        "largest error": lambda blob: f"{blob.max_error:.2e}",
+        "cosine": lambda blob: f"{blob.cosine:.7f}",
+    }
+    if any(blob.headroom is not None for blob in blobs):
+        columns["fp16 headroom"] = lambda blob: show_headroom(blob.headroom)
+    if result.precision == "int8":
+        columns["signal to noise"] = lambda blob: show_snr(blob.snr_db)
+    if result.worst_sample is not None and comparison.sides != "probes":
+        columns["worst on"] = lambda blob: blob.sample or ""
+    columns[""] = lambda blob: blob.remark
+    rows = [list(columns), *([cell(blob) for cell in columns.values()] for blob in blobs)]
+    heading = f"{comparison.title[0].upper()}{comparison.title[1:]} ({comparison.inputs}):"
+    return [heading, *(f"  {line}" for line in table(rows)), ""]
 
 
 def _print_verification(result: "Verification") -> None:
-    for comparison in result.comparisons:
-        say(*_comparison(comparison))
-    say(f"Tolerance ({result.precision}): {result.tolerance}", *(f"Note: {note}" for note in result.notes))
+    lines = [line for comparison in result.comparisons for line in _comparison(comparison, result)]
+    lines.append(f"Tolerance ({result.precision}): {result.tolerance_in_words}")
+    lines.append(f"Coverage: {result.coverage}")
+    lines += [f"Not checked: {gap}" for gap in result.coverage.gaps]
+    lines += [f"Left out: {cause}" for cause in result.left_out]
+    lines += [f"Note: {note}" for note in result.notes]
+    if result.worst_sample is not None:
+        lines.append(f"Worst sample: {result.worst_sample}")
     if result.keep_fp32:
         names = ",".join(name.replace(",", "\\,") for name in result.keep_fp32)
-        say(f"There is no headroom in fp16 on this input. Convert with --keep-fp32 {shlex.quote(names)}")
+        lines.append(f"There is no headroom in fp16 on {result.source}. Convert with --keep-fp32 {shlex.quote(names)}")
     if result.passed:
-        source = "the given input" if result.seed is None else f"seed {result.seed}"
-        say(
-            f"The numbers match: {counted(sum(len(each.blobs) for each in result.comparisons), 'comparison')} on "
-            f"{source}"
-        )
+        comparisons = counted(sum(len(each.blobs) for each in result.comparisons), "comparison")
+        lines.append(f"The numbers match: {comparisons} on {result.source}")
     else:
-        say(f"First difference: {result.first_difference}")
+        lines.append(f"First difference: {result.first_difference}")
+    say(*lines)

@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
-import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
@@ -17,18 +18,23 @@ from caffe_bridge.commands.convert import option_files
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.weights import Array
 from caffe_bridge.export.exporter import export
-from caffe_bridge.inputs import arrays, feeds
-from caffe_bridge.inputs.feeds import Inputs
+from caffe_bridge.inputs import arrays
+from caffe_bridge.inputs.feeds import Feed, Inputs
+from caffe_bridge.inputs.samples import Samples
 from caffe_bridge.load import loader
 from caffe_bridge.load.net import Net
-from caffe_bridge.parity import recorded, sizes
-from caffe_bridge.parity.judge import Judge
-from caffe_bridge.parity.results import DEFAULT_TOLERANCES, Comparison, Tolerance, Verification
-from caffe_bridge.support import files
-from caffe_bridge.support.errors import BridgeError, counted, listed, quoted, suggestion
+from caffe_bridge.parity import recorded, seeding, sizes
+from caffe_bridge.parity.results import Verification
+from caffe_bridge.parity.verifier import Strictness, Verifier
+from caffe_bridge.runners.base import Runner
+from caffe_bridge.support import arguments, files
+from caffe_bridge.support.errors import BridgeError, listed, quoted, suggestion
 from caffe_bridge.support.files import PathLike
 
+Expected = PathLike | Mapping[str, Annotated[Array, arguments.CHECKED_WHEN_READ]]
 
+
+@arguments.checked
 def verify(
     net: PathLike,
     weights: PathLike | None = None,
@@ -37,7 +43,7 @@ def verify(
     engine: PathLike | None = None,
     options: Options | None = None,
     inputs: Inputs | None = None,
-    expected: PathLike | Mapping[str, Array] | None = None,
+    expected: Expected | None = None,
     seed: int = 0,
     rtol: float | None = None,
     atol: float | None = None,
@@ -45,53 +51,74 @@ def verify(
     report: PathLike | None = None,
     device: int = 0,
 ) -> Verification:
-    """Compare a Caffe model's reference with its ONNX file and its engine. `net` may be an ONNX file, with `engine`.
+    """Compare a Caffe model with its ONNX file and its engine: on whole inputs, and layer by layer on probes.
 
-    With no `onnx` the model is converted afresh. A mismatch is a result, not an exception.
+    Args:
+        net: The prototxt or, with `engine` or `expected`, an ONNX file.
+        weights: The caffemodel.
+        onnx: The file to judge, with the options that it recorded. Without it the model is converted afresh.
+        engine: An engine to compare with onnxruntime. It needs a GPU.
+        options: How the net is read and converted.
+        inputs: One input, a folder, or any iterable of inputs. Without it, inputs are drawn from `seed`.
+        expected: The outputs that your own Caffe gave for `inputs`: an .npz, or arrays by name.
+        seed: The seed of the probes, and of any inputs that are drawn.
+        rtol: The error allowed, as a share of the value plus its blob's largest value.
+        atol: The error allowed beyond that.
+        min_cosine: The least cosine allowed.
+        report: Where to write a page to sign off.
+        device: The GPU that runs the engine.
+
+    Returns:
+        The comparisons and their coverage. A mismatch is a result, not an exception, and that result is false.
+
+    Raises:
+        BridgeError: A file cannot be read or run, or the arguments contradict each other.
     """
     options = options or Options()
+    strictness = Strictness(rtol, atol, min_cosine)
     if seed < 0:
         raise BridgeError("--seed must not be negative")
     if expected is not None and inputs is None:
         raise BridgeError("--expected needs the input that gave those outputs; add --input")
-    read = [net, weights, onnx, engine, *feeds.paths(inputs), *([] if isinstance(expected, Mapping) else [expected])]
+    named = (net, weights, onnx, engine, None if isinstance(expected, Mapping) else expected)
+    sources = [Path(each) for each in named if each]
     if report is not None:
-        files.check_output(Path(report), [*read, engine and f"{engine}.json", *option_files(options)])
+        files.check_output(Path(report), [*sources, engine and f"{engine}.json", *option_files(options)])
 
     with contextlib.ExitStack() as stack:
-        record = None if engine is None else EngineRecord.of(Path(engine))
-        caffe, file, first_sizes = _sides(net, weights, onnx, options, stack, has_other_side=bool(engine or expected))
+        engine_record = None if engine is None else EngineRecord.of(Path(engine))
+        has_other_side = engine is not None or expected is not None
+        sides = _sides(net, weights, onnx, options, stack, has_other_side)
         runner = None
-        if engine and record:
-            from caffe_bridge.runners.tensorrt import EngineRunner
-
-            recorded.require_same_inputs(file.inputs, record.inputs, Path(engine))
-            runner = stack.enter_context(EngineRunner(Path(engine), record, device))
-        tolerance = _tolerance(file.precision, rtol, atol, min_cosine)
-        judge = Judge(caffe, file, runner, tolerance)
+        if engine and engine_record:
+            runner = stack.enter_context(_engine_runner(Path(engine), engine_record, sides.file, device))
+        verifier = Verifier(sides.net, sides.file, runner, strictness, seed)
         if inputs is None:
-            trials = [first_sizes] if first_sizes else _trial_sizes(file, caffe, record)
-            all_given = [feeds.seeded(file.inputs, trial, seed) for trial in trials]
+            verifier.run_seeded(_seeded(sides, engine_record, seed))
         else:
-            all_given = [feeds.read(inputs, file.inputs)]
-        wanted = None if expected is None else _expected(expected, file)
-        outputs = [judge.check(given.values, wanted) for given in all_given]
-        notes = [*judge.notes, *_notes(judge.comparisons, file, inputs is None)]
-        result = Verification(
-            tuple(judge.comparisons),
-            tolerance,
-            file.precision,
-            seed if inputs is None else None,
-            tuple(dict.fromkeys(notes)),
-            tuple(judge.keep_fp32()),
-        )
-        if report is not None:
+            samples = Samples(inputs, sides.file.inputs)
+            if report is not None:
+                files.check_output(Path(report), samples.paths())
+            if samples.is_collection and expected is not None:
+                raise BridgeError("--expected holds the outputs for one input; give --input that one alone")
+            verifier.run_samples(samples, None if expected is None else _expected(expected, sides.file))
+            sources += [] if samples.is_collection else samples.paths()
+        result = verifier.finish(sides.is_stored)
+        if report is not None and verifier.shown:
             from caffe_bridge.parity import report as page
 
-            page.write(
-                Path(report), result, [Path(each) for each in read if each], file, caffe, all_given[0], outputs[0]
-            )
+            page.write(Path(report), result, sources, sides.file, sides.net, verifier.shown)
     return result
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """`is_stored` is false for a file converted only for this check. `sizes` are those that the options ask for."""
+
+    net: Net | None
+    file: OnnxFile
+    is_stored: bool
+    sizes: sizes.Sizes | None
 
 
 def _sides(
@@ -101,8 +128,7 @@ def _sides(
     options: Options,
     stack: contextlib.ExitStack,
     has_other_side: bool,
-) -> tuple[Net | None, OnnxFile, sizes.Sizes | None]:
-    """The Caffe net if there is one, the ONNX file, and the sizes at which the options ask for it to be checked."""
+) -> _Sides:
     kind = kind_of(Path(net))
     if kind == "engine":
         raise BridgeError(f"{net}: is an engine; give its ONNX file or prototxt first, and this after --engine")
@@ -113,81 +139,69 @@ def _sides(
                 "use `verify NET WEIGHTS --onnx FILE`, or add --engine"
             )
         file = onnx_file.read(Path(net))
-        return None, file, recorded.chosen_sizes(file, options)
+        return _Sides(None, file, True, recorded.chosen_sizes(file, options))
     sources = loader.Sources.of(net, weights)
     if onnx is None:
         loaded = loader.load(sources, options)
+        sizes.refuse_huge_blobs(loaded.net)
         path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / f"{sources.prototxt.stem}.onnx"
         export(loaded, sources, options, path)
-        return loaded.net, onnx_file.read(path), None
+        return _Sides(loaded.net, onnx_file.read(path), False, None)
     file = onnx_file.read(Path(onnx))
-    caffe = loader.load(sources, recorded.options_for(file, options), file.record.mean if file.record else None).net
+    mean = file.record.mean if file.record else None
+    caffe = loader.load(sources, recorded.options_for(file, options, sources.weights), mean).net
+    sizes.refuse_huge_blobs(caffe)
     recorded.require_same_inputs(caffe.ports, file.inputs, file.path)
-    return caffe, file, recorded.chosen_sizes(file, options)
+    return _Sides(caffe, file, True, recorded.chosen_sizes(file, options))
 
 
-def _tolerance(precision: str, rtol: float | None, atol: float | None, min_cosine: float | None) -> Tolerance:
-    chosen = {
-        name: value for name, value in (("rtol", rtol), ("atol", atol), ("min_cosine", min_cosine)) if value is not None
-    }
-    tolerance = dataclasses.replace(DEFAULT_TOLERANCES[precision], **chosen)
-    if not (0 <= tolerance.rtol < math.inf and 0 <= tolerance.atol < math.inf and -1 <= tolerance.min_cosine <= 1):
-        raise BridgeError("--rtol and --atol take a number from 0 up, and --min-cosine one from -1 to 1")
-    return tolerance
+def _engine_runner(path: Path, record: EngineRecord, file: OnnxFile, device: int) -> Runner:
+    from caffe_bridge.runners.tensorrt import EngineRunner
+
+    recorded.require_same_inputs(file.inputs, record.inputs, path)
+    return EngineRunner(path, record, device)
 
 
-def _trial_sizes(file: OnnxFile, net: Net | None, engine: EngineRecord | None) -> list[sizes.Sizes]:
+def _seeded(sides: _Sides, engine: EngineRecord | None, seed: int) -> Iterator[Feed]:
+    trials = [sides.sizes] if sides.sizes else _trial_sizes(sides, engine)
+    yield from seeding.seeded(sides.file.inputs, sides.net, trials, seed)
+    # In half precision, a range that the net was not made for could overflow.
+    if sides.file.record is None and sides.net and sides.file.precision == "fp32":
+        yield from seeding.in_other_ranges(sides.file.inputs, trials[0], seed)
+
+
+def _trial_sizes(sides: _Sides, engine: EngineRecord | None) -> list[sizes.Sizes]:
     def is_valid(trial: sizes.Sizes) -> bool:
         fits_engine = engine is None or all(bounds.holds(trial[name]) for name, bounds in engine.profile.items())
-        return fits_engine and (net is None or sizes.caffe_accepts(net, trial))
+        return fits_engine and (sides.net is None or sizes.blob_shapes(sides.net, trial) is not None)
 
-    # A file that we did not write has no example sizes of its own.
-    ports = (
-        engine.inputs
-        if engine
-        else file.inputs
-        if file.record or net is None
-        else [
-            dataclasses.replace(port, example=next(own.example for own in net.ports if own.name == port.name))
-            for port in file.inputs
-        ]
-    )
-    return list(sizes.trials(ports, is_valid))
+    ports = sides.file.inputs
+    if engine:
+        ports = engine.inputs
+    elif sides.net and sides.file.record is None:
+        # A file that we did not write has no example sizes of its own.
+        examples = {port.name: port.example for port in sides.net.ports}
+        ports = tuple(dataclasses.replace(port, example=examples[port.name]) for port in ports)
+    return sizes.trials(ports, is_valid)
 
 
-def _expected(source: PathLike | Mapping[str, Array], file: OnnxFile) -> dict[str, Array]:
+def _expected(source: Expected, file: OnnxFile) -> dict[str, Array]:
     """Caffe's outputs under the file's names for them."""
     stored = source if isinstance(source, Mapping) else arrays.read(Path(source))
-    names, inputs = [port.name for port in file.outputs], {port.name for port in file.inputs}
+    outputs = [port.name for port in file.outputs]
+    inputs = {port.name for port in file.inputs}
     result = {}
     for key, value in stored.items():
-        name = names[0] if key in ("", "arr_0") and len(names) == 1 else f"{key}_out" if key in inputs else key
-        if name not in names:
-            raise BridgeError(
-                f"--expected: the model has no output {quoted(key)}{suggestion(key, names, f'it has {listed(names)}')}"
-            )
-        result[name] = np.asarray(value, np.float32)
+        name = f"{key}_out" if key in inputs else key
+        if key in ("", "arr_0") and len(outputs) == 1:
+            name = outputs[0]
+        if name not in outputs:
+            remedy = suggestion(key, outputs, f"it has {listed(outputs)}")
+            raise BridgeError(f"--expected: the model has no output {quoted(key)}{remedy}")
+        try:
+            result[name] = np.asarray(value, np.float32)
+        except (TypeError, ValueError) as error:
+            raise BridgeError(f"--expected: {quoted(key)} must hold numbers") from error
     if not result:
         raise BridgeError("--expected holds no outputs")
     return result
-
-
-def _notes(comparisons: list[Comparison], file: OnnxFile, is_seeded: bool) -> list[str]:
-    blobs = [blob for comparison in comparisons for blob in comparison.blobs]
-    notes = []
-    if first_nan := next((blob for blob in blobs if blob.nans), None):
-        notes.append(
-            f"{first_nan.layer} gives NaN by Caffe's own rule, in {counted(first_nan.nans, 'value')} of "
-            f"{quoted(first_nan.blob)}; "
-            "NaN in the same places counts as a match and proves nothing of those values"
-        )
-    if any(blob.detail == "boxes: 0" for blob in blobs):
-        notes.append(
-            "a detector found no box on this input, so its selection was not tested; "
-            "give --input a picture with something in it"
-        )
-    if file.record is None:
-        notes.append(f"{file.path} was not written by caffe-bridge, so only its outputs are compared")
-    if is_seeded and file.precision == "fp16":
-        notes.append("headroom depends on the input, and this one is seeded; check a real one with --input")
-    return notes

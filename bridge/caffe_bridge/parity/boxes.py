@@ -1,59 +1,169 @@
-"""Compares a detector's outputs as boxes: rows of equal score may come in any order, and padding is no box."""
+"""Compares a detector's outputs as boxes. Only rows of equal score may change places, and padding is no box.
+
+The layouts are [1, 1, R, 7] and [N, 1, K, 7], whose rows start with the image; [N, K, 6]; and regions of [R, 5].
+"""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
+from caffe_bridge.core.ports import Kind
+from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.parity import compare
 from caffe_bridge.parity.results import BlobResult, Tolerance
 
+IMAGE, LABEL, SCORE = range(3)
+CORNERS = slice(3, 7)
+_REGION_WIDTH = 5
+_BATCHED_WIDTH = 6
+# In INT8, two boxes that overlap this much are the same find.
+_SAME_FIND = 0.5
+
 
 def is_box_table(values: Array) -> bool:
-    return (values.ndim, values.shape[-1:]) in ((4, (7,)), (3, (6,)), (2, (5,)))
+    """Whether its shape is that of one of the layouts."""
+    return (values.ndim, values.shape[-1:]) in ((4, (7,)), (3, (_BATCHED_WIDTH,)), (2, (_REGION_WIDTH,)))
+
+
+def table_of(values: Array, kind: Kind) -> Array | None:
+    """The boxes of a blob of this kind, in one of the layouts. Regions may have further columns, and axes of 1."""
+    if kind == "regions" and values.ndim >= 2 and values.shape[1] >= _REGION_WIDTH:
+        return values.reshape(len(values), math.prod(values.shape[1:]))[:, :_REGION_WIDTH]
+    return values if kind == "detections" and is_box_table(values) else None
+
+
+def _is_box(values: Array) -> Array:
+    """For each row, whether it is a box. Padding has -1 for its label or, where there is none, its image."""
+    is_box: Array = values[..., 1 if values.shape[-1] == 7 else 0] != -1
+    return is_box
 
 
 def rows(values: Array) -> Array:
-    """[boxes, 7] from any of our layouts: image, label, score and corners. A region has label and score 0."""
-    if values.shape[-1] == 6:
-        images = np.broadcast_to(np.arange(len(values))[:, None, None], (*values.shape[:2], 1))
-        values = np.concatenate([images, values], axis=2)
-    table: Array = values.reshape(-1, values.shape[-1]).astype(np.float64)
-    if table.shape[1] == 5:
-        return np.insert(table.compress(table[:, 0] != -1, axis=0), [1, 1], 0, axis=1)
-    return table.compress(table[:, 1] != -1, axis=0)
+    """[boxes, 7] from any layout: image, label, score and corners. A region has label and score 0."""
+    is_box = _is_box(values)
+    found: Array = values[is_box].astype(np.float64)
+    if values.shape[-1] == _BATCHED_WIDTH:
+        return np.column_stack([np.nonzero(is_box)[0], found])
+    if values.shape[-1] == _REGION_WIDTH:
+        return np.insert(found, [LABEL, LABEL], 0, axis=1)
+    return found
 
 
 def _spoken(box: Array) -> str:
-    corners = ", ".join(f"{each:.5g}" for each in box[3:])
-    return f"image {box[0]:g}, label {box[1]:g}, score {box[2]:.5g}, corners {corners}"
+    corners = ", ".join(f"{each:.5g}" for each in box[CORNERS])
+    return f"image {box[IMAGE]:g}, label {box[LABEL]:g}, score {box[SCORE]:.5g}, corners {corners}"
 
 
 @np.errstate(invalid="ignore")
 def matched(blob: str, layer: str, wanted: Array, got: Array, tolerance: Tolerance) -> BlobResult:
-    if not is_box_table(got) or got.ndim != wanted.ndim:
-        return compare.values(blob, layer, wanted, got, tolerance)
-    ours, theirs = rows(wanted), rows(got)
-    failed = BlobResult(blob, layer, wanted.shape, False, math.inf, math.inf, 0.0, compare.largest(ours[:, 2:]))
+    """Compare the boxes, their order and the padding. `got` may end in more padding than `wanted`."""
+    if not (is_box_table(wanted) and _has_room_for(got, wanted)):
+        return compare.mismatch(blob, layer, wanted, f"its shape is {show(got.shape)}, not {show(wanted.shape)}")
+    ours = rows(wanted)
+    theirs = rows(got)
     if len(ours) != len(theirs):
-        return replace(failed, detail=f"it has {len(theirs)} boxes, not {len(ours)}")
-    unmatched, partners = np.ones(len(theirs), bool), []
-    for box in ours:
-        peers = np.flatnonzero(unmatched & (theirs[:, :2] == box[:2]).all(axis=1))
-        if not peers.size:
-            return replace(failed, detail=f"no box matches {_spoken(box)}")
-        partners.append(peers[np.nan_to_num(np.abs(theirs[peers] - box)).max(axis=1).argmin()])
-        unmatched[partners[-1]] = False
-    paired = theirs[np.array(partners, np.int64)]
-    parts = [
-        compare.values(blob, layer, ours[:, columns], paired[:, columns], tolerance)
-        for columns in (slice(2, 3), slice(3, 7))
-    ]
-    result = replace(
-        max(parts, key=lambda part: (not part.passed, part.needed_rtol)), shape=wanted.shape, largest=failed.largest
-    )
+        return compare.mismatch(blob, layer, wanted, f"it has {len(theirs)} boxes, not {len(ours)}")
+    result = _row_for_row(blob, layer, ours, theirs, tolerance)
+    if not result.passed and wanted.shape[-1] != _REGION_WIDTH:
+        result = _row_for_row(blob, layer, ours, _paired(ours, theirs), tolerance)
+    result = replace(result, shape=wanted.shape, largest=compare.largest(ours[:, SCORE:]), boxes=len(ours))
+    if not result.passed:
+        return result
+    fault = _misplaced_padding(wanted, got) or _wrong_order(ours, theirs, tolerance)
+    if fault:
+        return compare.mismatch(blob, layer, wanted, fault)
+    return replace(result, detail=f"boxes: {len(ours)}")
+
+
+def _has_room_for(got: Array, wanted: Array) -> bool:
+    if got.ndim != wanted.ndim:
+        return False
+    return (got.shape[:-2], got.shape[-1]) == (wanted.shape[:-2], wanted.shape[-1]) and got.size >= wanted.size
+
+
+def _row_for_row(blob: str, layer: str, ours: Array, theirs: Array, tolerance: Tolerance) -> BlobResult:
+    is_other = (ours[:, :SCORE] != theirs[:, :SCORE]).any(axis=1)
+    if is_other.any():
+        return compare.mismatch(blob, layer, ours, f"no box matches {_spoken(ours[is_other.argmax()])}")
+    parts = [compare.values(blob, layer, ours[:, part], theirs[:, part], tolerance) for part in (SCORE, CORNERS)]
+    result = max(parts, key=lambda part: (not part.passed, part.needed_rtol))
     if result.passed:
-        return replace(result, detail=f"boxes: {len(ours)}")
-    worst = int(np.nan_to_num(np.abs(paired - ours), nan=np.inf).max(axis=1).argmax())
-    return replace(result, detail=f"the box nearest to {_spoken(ours[worst])} is {_spoken(paired[worst])}")
+        return result
+    worst = int(np.nan_to_num(np.abs(theirs - ours), nan=np.inf).max(axis=1).argmax())
+    return replace(result, detail=f"the box for {_spoken(ours[worst])} is {_spoken(theirs[worst])}")
+
+
+def _paired(ours: Array, theirs: Array) -> Array:
+    """For each of our boxes, the nearest of theirs with the same image and label; a row of -1 if none is left."""
+    paired = np.full_like(ours, -1)
+    is_free = np.ones(len(theirs), bool)
+    for position, box in enumerate(ours):
+        peers = np.flatnonzero(is_free & (theirs[:, :SCORE] == box[:SCORE]).all(axis=1))
+        if peers.size:
+            nearest = peers[np.nan_to_num(np.abs(theirs[peers] - box)).max(axis=1).argmin()]
+            paired[position] = theirs[nearest]
+            is_free[nearest] = False
+    return paired
+
+
+def _misplaced_padding(wanted: Array, got: Array) -> str | None:
+    padded = np.full(got.shape, -1, np.float32)
+    padded[..., : wanted.shape[-2], :] = wanted
+    is_wrong = np.where(_is_box(padded), ~_is_box(got), (padded != got).any(axis=-1))
+    if not is_wrong.any():
+        return None
+    place = tuple(np.argwhere(is_wrong)[0].tolist())
+    should_be = "a box" if _is_box(padded)[place] else f"the padding {padded[place].tolist()}"
+    return f"its rows are out of order: row {list(place)} is {got[place].tolist()}, not {should_be}"
+
+
+def _wrong_order(ours: Array, theirs: Array, tolerance: Tolerance) -> str | None:
+    """Each row's score must be in its place, and their rows must be sorted in a way that ours are."""
+    reach = tolerance.atol + 2 * tolerance.rtol * compare.largest(ours[:, SCORE])
+    is_moved = (ours[:, IMAGE] != theirs[:, IMAGE]) | (np.abs(ours[:, SCORE] - theirs[:, SCORE]) > reach)
+    if is_moved.any():
+        position = int(is_moved.argmax())
+        return (
+            f"its rows are out of order: box {position} is {_spoken(theirs[position])}, not {_spoken(ours[position])}"
+        )
+    our_orders = _orders(ours)
+    if our_orders and not our_orders & _orders(theirs):
+        return "its rows are out of order: the best boxes do not come first"
+    return None
+
+
+def _orders(table: Array) -> set[str]:
+    """The ways in which these rows are sorted."""
+    keys = {
+        "score": (-table[:, SCORE], table[:, IMAGE]),
+        "label, then score": (-table[:, SCORE], table[:, LABEL], table[:, IMAGE]),
+    }
+    return {name for name, key in keys.items() if np.array_equal(np.lexsort(key), np.arange(len(table)))}
+
+
+@np.errstate(all="ignore")
+def scores_of_same_finds(wanted: Array, got: Array) -> tuple[Array, Array]:
+    """Both sides' scores for every box that either found, with 0 where one did not. A region scores 1."""
+    ours = rows(wanted)
+    theirs = rows(got)
+    if wanted.shape[-1] == _REGION_WIDTH:
+        ours[:, SCORE] = 1
+        theirs[:, SCORE] = 1
+    their_scores = np.zeros(len(ours))
+    is_free = np.ones(len(theirs), bool)
+    for position, box in enumerate(ours):
+        is_peer = is_free & (theirs[:, :SCORE] == box[:SCORE]).all(axis=1)
+        overlaps = np.where(is_peer, _overlaps(box[CORNERS], theirs[:, CORNERS]), 0)
+        if overlaps.max(initial=0) >= _SAME_FIND:
+            their_scores[position] = theirs[overlaps.argmax(), SCORE]
+            is_free[overlaps.argmax()] = False
+    unpaired = theirs[is_free, SCORE]
+    return np.append(ours[:, SCORE], np.zeros_like(unpaired)), np.append(their_scores, unpaired)
+
+
+def _overlaps(box: Array, others: Array) -> Array:
+    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
+    either = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
+    return np.where((others == box).all(axis=1), 1, np.nan_to_num(shared / either))

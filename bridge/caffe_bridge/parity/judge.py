@@ -1,135 +1,200 @@
-"""The comparisons that `verify` makes on one input, between whichever sides it has."""
+"""The comparisons that `verify` makes of the whole net on one input, between whichever sides it has."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.artifacts.onnx_record import Record
 from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.load.net import Blob, Net
-from caffe_bridge.parity import boxes, compare, layerwise
-from caffe_bridge.parity.results import BlobResult, Comparison, Tolerance
+from caffe_bridge.parity import rounding
+from caffe_bridge.parity.layerwise import NearTie, Walk
+from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.results import BlobResult, Comparison, Sides, Tolerance
+from caffe_bridge.parity.subjects import Subject
 from caffe_bridge.runners.base import Feeds, Runner
 from caffe_bridge.runners.ort import OrtRunner
-from caffe_bridge.runners.reference import ReferenceRunner
-from caffe_bridge.support.errors import quoted
+from caffe_bridge.runners.reference import Observer, ReferenceRunner
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The comparisons on one input, and onnxruntime's outputs for it."""
+
+    comparisons: list[Comparison]
+    outputs: dict[str, Array]
 
 
 class Judge:
-    def __init__(self, net: Net | None, file: OnnxFile, engine: Runner | None, tolerance: Tolerance) -> None:
-        self.net, self.file, self.engine, self.tolerance = net, file, engine, tolerance
-        self.comparisons: list[Comparison] = []
-        self.notes: list[str] = []
+    """Opens each side once, for any number of inputs.
+
+    Args:
+        net: The Caffe net, if there is one.
+        pieces: Its pieces in the file; none if the file has no record.
+        least_cosine_to_caffe: What an INT8 file's outputs must reach against the reference.
+    """
+
+    def __init__(
+        self,
+        net: Net | None,
+        file: OnnxFile,
+        pieces: Sequence[Piece],
+        engine: Runner | None,
+        tolerance: Tolerance,
+        least_cosine_to_caffe: float,
+    ) -> None:
+        self._net = net
+        self._file = file
+        self._pieces = pieces
+        self._engine = engine
+        self._tolerance = tolerance
+        self._tolerance_to_caffe = replace(tolerance, min_cosine=least_cosine_to_caffe)
+        self._subjects = _output_subjects(net, file)
+        self._runners: dict[tuple[str, ...], OrtRunner] = {}
+        # By layer, so that they do not grow with the number of inputs.
+        self.near_ties: dict[str, NearTie] = {}
         self.too_large: set[Blob] = set()
-        self._inputs = ""
 
-    @cached_property
-    def _as_it_stands(self) -> OrtRunner:
-        return OrtRunner(self.file)
+    def close(self) -> None:
+        """Free onnxruntime's copies of the weights."""
+        self._runners.clear()
 
-    def check(self, feeds: Feeds, expected: Mapping[str, Array] | None) -> dict[str, Array]:
-        """Adds this input's comparisons, and gives onnxruntime's outputs."""
-        self._inputs = ", ".join(f"{name} {show(array.shape)}" for name, array in feeds.items())
-        standing = self._as_it_stands.run(feeds)
-        near_ties = self._check_against_reference(self.net, feeds, standing) if self.net else []
-        self.notes += near_ties
-        if self.engine:
-            self._add("the engine against onnxruntime", self._outputs(standing, self.engine.run(feeds)))
-            if not self.comparisons[-1].passed and self.file.record and self.file.record.evidence:
-                self.notes.append(
-                    "an engine shows only its outputs, so a near-tie inside it cannot be told from a fault; "
-                    "try another input"
-                )
+    def _run_file(self, feeds: Feeds, exposed: Iterable[str] = ()) -> dict[str, Array]:
+        names = tuple(exposed)
+        if names not in self._runners:
+            self._runners[names] = OrtRunner(self._file, names)
+        return self._runners[names].run(feeds)
+
+    def check(self, feeds: Feeds, expected: Mapping[str, Array] | None) -> Verdict:
+        """Compare every pair of sides on one input.
+
+        Raises:
+            BridgeError: A side cannot run it.
+        """
+        inputs = ", ".join(f"{name} {show(array.shape)}" for name, array in feeds.items())
+        comparisons = []
+
+        def add(sides: Sides, title: str, results: list[BlobResult]) -> None:
+            comparisons.append(Comparison(title, inputs, tuple(results), sides))
+
+        outputs = self._run_file(feeds)
+        spread = _spread(self._net, feeds) if self._net else None
+        near_ties = []
+        if self._net and self._file.record:
+            walk, results = self._against_reference(self._net, self._file.record, feeds, outputs, spread)
+            near_ties = walk.near_ties
+            add("blobs", "every blob in onnxruntime against the reference", walk.results)
+            add("outputs", "the file's outputs against the reference", results)
+        elif self._net:
+            wanted = ReferenceRunner(self._net).run(feeds)
+            results = self._compared(wanted, outputs, self._tolerance_to_caffe, spread)
+            add("outputs", "the file's outputs against the reference", results)
+        if self._engine:
+            results = self._compared(outputs, self._engine.run(feeds), self._tolerance, spread)
+            add("engine", "the engine against onnxruntime", results)
         if expected is not None:
-            side, results = "onnxruntime", self._outputs(expected, standing, is_caffes=True)
-            if self.net and near_ties and not all(result.passed for result in results):
+            side = "onnxruntime"
+            results = self._against_expected(expected, outputs, spread)
+            if self._net and near_ties and not _all_pass(results):
                 # Stored outputs cannot follow onnxruntime's choice, but they can vouch for the reference that did.
                 side = "the reference, with its own choice at each near-tie,"
-                results = self._outputs(expected, ReferenceRunner(self.net).run(feeds), is_caffes=True)
-            self._add(f"{side} against the expected outputs", results)
-        return standing
+                results = self._against_expected(expected, ReferenceRunner(self._net).run(feeds), spread)
+            add("expected", f"{side} against the expected outputs", results)
+        self.near_ties |= {each.layer: each for each in near_ties}
+        return Verdict(comparisons, outputs)
 
-    def _add(self, title: str, results: list[BlobResult]) -> None:
-        self.comparisons.append(Comparison(title, self._inputs, tuple(results)))
+    def _against_reference(
+        self, net: Net, record: Record, feeds: Feeds, outputs: dict[str, Array], spread: rounding.Spread | None
+    ) -> tuple[Walk, list[BlobResult]]:
+        """Every blob, and then the outputs of the untouched file."""
+        walk, wanted = self._walk(net, record, feeds, self._pieces)
+        self.too_large |= walk.too_large
+        if not _all_pass(walk.results):
+            return walk, self._compared(wanted, outputs, self._tolerance_to_caffe, None)
+        results = self._compared(wanted, outputs, self._tolerance_to_caffe, spread)
+        choosing = [piece for piece in self._pieces if piece.last.layer.makes_a_choice()]
+        if choosing and not record.int8 and not _all_pass(results):
+            # With nothing exposed onnxruntime fuses more, and may meet other near-ties. Expose the choices alone.
+            second_walk, wanted = self._walk(net, record, feeds, choosing)
+            if _all_pass(second_walk.results):
+                results = self._compared(wanted, outputs, self._tolerance_to_caffe, spread)
+                walk.near_ties += second_walk.near_ties
+        return walk, results
 
-    def _walk(self, net: Net, feeds: Feeds, names: list[str]) -> tuple[layerwise.Walk, dict[str, Array]]:
-        assert self.file.record
-        with OrtRunner(self.file, names) as exposed:
-            found = exposed.run(feeds)
-        walk = layerwise.Walk(net, self.file.record, found, self.tolerance)
+    def _walk(self, net: Net, record: Record, feeds: Feeds, pieces: Sequence[Piece]) -> tuple[Walk, dict[str, Array]]:
+        tops = [name for piece in pieces for name in piece.tops.values()]
+        evidence = [name for names in record.evidence.values() for name in names if name]
+        walk = Walk(net, record, pieces, self._run_file(feeds, [*tops, *evidence]), self._tolerance)
         return walk, walk.run(feeds)
 
-    def _check_against_reference(self, net: Net, feeds: Feeds, standing: dict[str, Array]) -> list[str]:
-        """Gives the near-ties that were excused."""
-        record, title = self.file.record, "the file's outputs against the reference"
-        if record is None:
-            self._add(title, self._outputs(ReferenceRunner(net).run(feeds), standing))
-            return []
-        evidence = [name for names in record.evidence.values() for name in names if name]
-        walk, wanted = self._walk(net, feeds, [*record.blobs.values(), *evidence])
-        self._add("every blob in onnxruntime against the reference", walk.results)
-        self.too_large |= walk.too_large
-        near_ties, results = walk.near_ties, self._outputs(wanted, standing)
-        if record.evidence and self.comparisons[-1].passed and not all(result.passed for result in results):
-            # With nothing exposed onnxruntime fuses more, and may meet other near-ties. Expose the choices alone.
-            choices = [
-                record.blobs.get(top.key, "") for node in net.nodes if node.layer.makes_a_choice() for top in node.tops
-            ]
-            walk, wanted = self._walk(net, feeds, [*choices, *evidence])
-            if all(result.passed for result in walk.results):
-                results = self._outputs(wanted, standing)
-                near_ties += walk.near_ties
-        self._add(title, results)
-        return near_ties
-
-    def _outputs(
-        self, wanted: Mapping[str, Array], got: Mapping[str, Array], is_caffes: bool = False
+    def _against_expected(
+        self, expected: Mapping[str, Array], got: Mapping[str, Array], spread: rounding.Spread | None
     ) -> list[BlobResult]:
-        makers = {top: node for node in self.net.nodes for top in node.tops} if self.net else {}
-        has_regions = any(node.layer.row_kind == "regions" for node in makers.values())
-        results = []
-        for name, value in wanted.items():
-            blob = self.net.outputs.get(name) if self.net else None
-            node = makers.get(blob) if blob else None
-            label = node.label if node else f"output {quoted(name)}"
-            if name not in got:
-                missing = compare.values(name, label, value, np.zeros((*value.shape, 0)), self.tolerance)
-                results.append(replace(missing, detail="the model has no such output"))
-                continue
-            theirs = got[name]
-            if (
-                is_caffes
-                and has_regions
-                and value.shape[1:] == theirs.shape[1:]
-                and value.ndim
-                and not boxes.is_box_table(value)
-            ):
-                theirs = theirs[: len(value)]  # Caffe has no rows for the padding regions.
-            if blob:
-                results.append(
-                    replace(layerwise.judge_top(node, blob, label, value, theirs, self.tolerance), blob=name)
-                )
-            elif self._selects_boxes and boxes.is_box_table(value) and value.ndim > 2:
-                results.append(boxes.matched(name, label, value, theirs, self.tolerance))
-            else:
-                results.append(compare.values(name, label, value, theirs, self.tolerance))
-        return results
+        trimmed = dict(got)
+        for name, value in expected.items():
+            # Caffe has no rows for the padding regions, nor for what is computed from them.
+            is_by_region = self._has_regions and value.ndim and value.shape[1:] == got[name].shape[1:]
+            if is_by_region and not self._subjects[name].holds_boxes:
+                trimmed[name] = got[name][: len(value)]
+        return self._compared(expected, trimmed, self._tolerance, spread)
 
     @cached_property
-    def _selects_boxes(self) -> bool:
-        return any("SelectBoxes" in (node.op_type, *node.name.split("/")) for node in self.file.model.graph.node)
+    def _has_regions(self) -> bool:
+        if self._net:
+            return any(node.layer.row_kind == "regions" for node in self._net.nodes)
+        return any(port.kind == "regions" for port in self._file.outputs)
+
+    def _compared(
+        self,
+        wanted: Mapping[str, Array],
+        got: Mapping[str, Array],
+        tolerance: Tolerance,
+        spread: rounding.Spread | None,
+    ) -> list[BlobResult]:
+        results = []
+        for name, value in wanted.items():
+            subject = self._subjects[name]
+            if name not in got:
+                result = subject.mismatch(value, "the model has no such output")
+            elif self._file.precision == "int8":
+                result = subject.measure_noise(value, got[name], tolerance)
+            else:
+                judge = partial(subject.compare, value, tolerance=tolerance)
+                result = judge(got[name])
+                if spread and subject.kind == "values":
+                    result = spread.excused(result, name, value, got[name], judge)
+            results.append(result)
+        return results
 
     def keep_fp32(self) -> list[str]:
         """The layers that make or read a blob too large for fp16, if one is held in it."""
-        record = self.file.record
-        if not (self.net and record and any(blob.key in record.half_blobs for blob in self.too_large)):
+        record = self._file.record
+        if not (self._net and record and any(blob.key in record.half_blobs for blob in self.too_large)):
             return []
-        names = [
-            node.name
-            for node in self.net.nodes
-            if self.too_large.intersection((*node.bottoms, *node.tops)) and node.place
-        ]
-        return list(dict.fromkeys([*record.options.keep_fp32, *names]))
+        touching = [node for node in self._net.nodes if self.too_large.intersection((*node.bottoms, *node.tops))]
+        return list(dict.fromkeys([*record.options.keep_fp32, *(node.name for node in touching if node.place)]))
+
+
+def _output_subjects(net: Net | None, file: OnnxFile) -> dict[str, Subject]:
+    subjects = {port.name: Subject.of(port.name, port.kind, []) for port in file.outputs}
+    if net:
+        makers = {top: [node] for node in net.nodes for top in node.tops}
+        for port in net.output_ports:
+            subjects[port.name] = Subject.of(port.name, port.kind, makers.get(net.outputs[port.name], []))
+    return subjects
+
+
+def _spread(net: Net, feeds: Feeds) -> rounding.Spread:
+    """Even in fp16 the shake is fp32's: an output that half precision spoils is spoilt for its user."""
+
+    def run(bottoms: Mapping[Blob, Array], observer: Observer | None) -> dict[str, Array]:
+        return ReferenceRunner(net).run({name: bottoms[blob] for name, blob in net.inputs.items()}, observer)
+
+    bottoms = {blob: feeds[name] for name, blob in net.inputs.items()}
+    return rounding.Spread(net.needed_nodes(), run, bottoms, rounding.FP32_SHAKE)
+
+
+def _all_pass(results: Iterable[BlobResult]) -> bool:
+    return all(result.passed for result in results)

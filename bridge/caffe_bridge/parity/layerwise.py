@@ -1,11 +1,18 @@
 """Runs the reference beside onnxruntime's inner values, and judges each blob as it is made.
 
-Where a layer chooses (a box, a mask, an index), the two sides may differ only because their inputs were rounded
-differently. That is excused once it is shown: the evidence matches within the tolerance, and Caffe's rule, applied to
-the back end's own evidence, gives the back end's choice. Later layers are then judged from that choice.
+A blob outside the tolerance is excused in two cases, each of which must be shown.
+
+Near-tie: a layer that chooses (a box, a mask, an index) got slightly different values to choose from. The evidence must
+match, and Caffe's rule must make the file's choice from the file's evidence. Later layers are judged from that choice.
+
+Rounding: the layer magnified small differences in its bottoms. Every blob before it must have passed, and Caffe's layer
+must give the file's top from the file's own bottoms.
 """
 
-from dataclasses import replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -13,130 +20,161 @@ from caffe_bridge.artifacts.onnx_record import Record
 from caffe_bridge.core.weights import Array
 from caffe_bridge.export.precision import LARGEST_HALF
 from caffe_bridge.load.net import Blob, Net, Node
-from caffe_bridge.parity import boxes, compare
+from caffe_bridge.parity import compare, rounding
+from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.probes.quantized import along_channels
 from caffe_bridge.parity.results import BlobResult, Tolerance
+from caffe_bridge.parity.subjects import Subject
 from caffe_bridge.runners import reference
 from caffe_bridge.runners.base import Feeds
 from caffe_bridge.support.errors import BridgeError
 
 
-def judge_top(node: Node | None, blob: Blob, label: str, wanted: Array, got: Array, tolerance: Tolerance) -> BlobResult:
-    position = node.tops.index(blob) if node else 0
-    if node and node.layer.row_kind and position == 0:
-        return boxes.matched(blob.name, label, wanted, got, tolerance)
-    is_exact = node is not None and position in node.layer.index_tops()
-    return compare.values(blob.name, label, wanted, got, tolerance, is_exact)
+@dataclass(frozen=True)
+class NearTie:
+    """`gap` is how far the two sides' evidence lies apart."""
+
+    layer: str
+    gap: float
+
+    def __str__(self) -> str:
+        return (
+            f"near-tie in {self.layer}: the values that it chooses from differ by rounding (at most {self.gap:.2g}), "
+            "and Caffe's rule makes onnxruntime's choice from onnxruntime's values; "
+            "later layers are judged from that choice"
+        )
 
 
 class Walk:
-    """One pass over the net. `found` holds the back end's values by ONNX name, and is emptied as they are compared."""
+    """One pass over the net. `found` holds onnxruntime's values by their names in the file."""
 
-    def __init__(self, net: Net, record: Record, found: dict[str, Array], tolerance: Tolerance) -> None:
-        self.record, self.found, self.tolerance = record, found, tolerance
+    def __init__(
+        self, net: Net, record: Record, pieces: Sequence[Piece], found: Mapping[str, Array], tolerance: Tolerance
+    ) -> None:
         self.results: list[BlobResult] = []
-        self.near_ties: list[str] = []
+        self.near_ties: list[NearTie] = []
         self.too_large: set[Blob] = set()
-        self._net, self._half = net, set(record.half_blobs)
-        self._folded: dict[Blob, list[Node]] = {}
-        nodes = net.needed_nodes()
-        self._last_use = {name: node for node in nodes for name in self._names(node)}
-
-    def _names(self, node: Node) -> list[str]:
-        names = [
-            *(self.record.blobs.get(top.key) for top in node.tops),
-            *self.record.evidence.get(node.tops[0].key, ()),
-        ]
-        return [name for name in names if name]
+        self._net = net
+        self._record = record
+        self._pieces = {piece.last: piece for piece in pieces}
+        self._found = dict(found)
+        self._tolerance = tolerance
+        self._half = set(record.half_blobs)
+        self._has_failed = False
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
-        """The reference's outputs, after following the back end through any near-ties."""
-        self.found.update(feeds)
+        """The reference's outputs, after following the file through any near-ties."""
+        self._found.update(feeds)
         for name, blob in self._net.inputs.items():
             if blob.key in self._half:
-                self._keep(blob, compare.values(name, "the input", feeds[name], feeds[name], self.tolerance))
+                subject = Subject(name, "values", "the input", "the input")
+                self._keep(blob, subject.compare(feeds[name], feeds[name], self._tolerance))
         return reference.ReferenceRunner(self._net).run(feeds, self._observe)
 
     def _observe(self, node: Node, bottoms: list[Array], tops: list[Array]) -> list[Array]:
-        chain = [*(self._folded.pop(node.bottoms[0], []) if len(node.bottoms) == 1 else []), node]
-        theirs = [self.found.get(self.record.blobs.get(top.key, "")) for top in node.tops]
-        if len(theirs) == 1 and theirs[0] is None and node.weights:
-            self._folded[node.tops[0]] = chain
-        label = chain[0].label + (f", folded with {', '.join(each.label for each in chain[1:])}" if chain[1:] else "")
-        results = self._judged(node, label, tops, theirs)
-        if node.layer.makes_a_choice() and not all(
-            result.passed and self._in_order(node, tops, theirs) for result in results.values()
-        ):
-            tops, results = self._reconsidered(node, label, bottoms, tops, theirs, results)
+        results: dict[Blob, BlobResult] = {}
+        if piece := self._pieces.get(node):
+            results = self._judged(piece, tops)
+            if node.layer.makes_a_choice() and not self._record.int8 and not self._is_same_choice(piece, tops, results):
+                tops, results = self._reconsidered(piece, bottoms, tops, results)
+            if not (self._has_failed or self._record.int8 or _all_pass(results)):
+                results = self._on_the_files_bottoms(piece, results)
+            self._has_failed |= not _all_pass(results)
         for blob, top in zip(node.tops, tops):
             if blob in results:
                 self._keep(blob, results[blob])
             elif self._half and compare.largest(top) > LARGEST_HALF:
                 self.too_large.add(blob)
-        for name in self._names(node):
-            if self._last_use[name] is node:
-                self.found.pop(name, None)
         return tops
 
-    def _judged(self, node: Node, label: str, tops: list[Array], theirs: list[Array | None]) -> dict[Blob, BlobResult]:
-        return {
-            blob: judge_top(node, blob, label, top, got, self.tolerance)
-            for blob, top, got in zip(node.tops, tops, theirs)
-            if got is not None
-        }
+    def _judged(self, piece: Piece, tops: list[Array]) -> dict[Blob, BlobResult]:
+        results = {}
+        for blob, top in zip(piece.last.tops, tops):
+            name = piece.tops.get(blob, "")
+            if name not in self._found:
+                continue
+            got = self._found[name]
+            subject = replace(piece.subjects[name], blob=blob.name)
+            if self._record.int8 is None:
+                results[blob] = subject.compare(top, got, self._tolerance)
+                continue
+            factors = self._record.int8.factors.get(blob.key)
+            if factors is not None and got.shape == top.shape:
+                got = got / along_channels(factors, got.ndim)
+            results[blob] = subject.measure_noise(top, got, replace(self._tolerance, min_cosine=-1))
+        return results
 
-    def _in_order(self, node: Node, tops: list[Array], theirs: list[Array | None]) -> bool:
-        """Boxes match in any order, but a layer that reads regions needs them row for row."""
-        if node.layer.row_kind != "regions" or theirs[0] is None:
-            return True
-        # A tolerance as wide as fp16's would take a neighbouring box for the same one.
-        return bool(np.array_equal(tops[0], theirs[0]))
+    def _is_same_choice(self, piece: Piece, tops: list[Array], results: Mapping[Blob, BlobResult]) -> bool:
+        name = piece.tops.get(piece.last.tops[0], "")
+        if piece.last.layer.row_kind == "regions" and name in self._found:
+            # A tolerance as wide as fp16's would take a neighbouring region for the same one.
+            return np.array_equal(tops[0], self._found[name])
+        return _all_pass(results)
 
     def _reconsidered(
-        self,
-        node: Node,
-        label: str,
-        bottoms: list[Array],
-        tops: list[Array],
-        theirs: list[Array | None],
-        results: dict[Blob, BlobResult],
+        self, piece: Piece, bottoms: list[Array], tops: list[Array], results: dict[Blob, BlobResult]
     ) -> tuple[list[Array], dict[Blob, BlobResult]]:
-        names = self.record.evidence.get(node.tops[0].key)
-        if names is None or any(name and name not in self.found for name in names):
+        """The tops and results that follow from the file's evidence, if this is a near-tie; else the same ones."""
+        node = piece.last
+        names = self._record.evidence.get(node.tops[0].key)
+        if names is None or any(name and name not in self._found for name in names):
             return tops, results
         weights = [each.array() for each in node.weights]
         with reference.running(node):
-            own = node.layer.evidence(bottoms, weights)
-        evidence = [np.asarray(self.found[name], np.float32) if name else mine for name, mine in zip(names, own)]
-        gaps = [compare.values("", label, mine, other, self.tolerance) for mine, other in zip(own, evidence)]
+            ours = node.layer.evidence(bottoms, weights)
+        theirs = [np.asarray(self._found[name], np.float32) if name else own for name, own in zip(names, ours)]
+        gaps = [compare.values("", "", own, other, self._tolerance) for own, other in zip(ours, theirs)]
         if not all(gap.passed for gap in gaps):
             return tops, results
         try:
             with reference.running(node):
-                chosen = reference.typed(node, node.layer.choose(evidence, weights))
+                chosen = reference.typed(node, node.layer.choose(theirs, weights))
         except BridgeError:
             return tops, results
-        again = self._judged(node, label, chosen, theirs)
-        if not all(result.passed for result in again.values()):
+        again = self._judged(piece, chosen)
+        if not _all_pass(again):
             return tops, results
-        if not all(result.passed for result in results.values()):
-            gap = max(gap.max_error for gap in gaps)
-            self.near_ties.append(
-                f"near-tie in {label}: the values that it chooses from differ by rounding (at most {gap:.2g}), and "
-                "Caffe's rule "
-                "makes onnxruntime's choice from onnxruntime's values; later layers are judged from that choice"
-            )
-            again = {
-                blob: replace(result, detail=f"near-tie {result.detail}".strip()) for blob, result in again.items()
-            }
-        return chosen, again
+        if _all_pass(results):
+            return chosen, again
+        self.near_ties.append(NearTie(node.label, max(gap.max_error for gap in gaps)))
+        return chosen, {blob: replace(result, excuse="near-tie") for blob, result in again.items()}
+
+    def _on_the_files_bottoms(self, piece: Piece, results: dict[Blob, BlobResult]) -> dict[Blob, BlobResult]:
+        """The results, excused if the layer is right for what the file gave it."""
+        if not all(names[0] in self._found for names in piece.bottoms.values()):
+            return results
+        bottoms = {blob: np.asarray(self._found[names[0]], blob.dtype) for blob, names in piece.bottoms.items()}
+        try:
+            wanted = piece.run(bottoms)
+        except BridgeError:
+            return results
+        is_half = any(blob.key in self._half for blob in (*piece.bottoms, *piece.tops))
+        spread = rounding.Spread(
+            piece.nodes, piece.run, bottoms, rounding.FP16_SHAKE if is_half else rounding.FP32_SHAKE
+        )
+        for name in map(piece.tops.__getitem__, results):
+            judge = partial(piece.subjects[name].compare, wanted[name], tolerance=self._tolerance)
+            result = judge(self._found[name])
+            if piece.subjects[name].kind == "values":
+                result = spread.excused(result, name, wanted[name], self._found[name], judge)
+            if not result.passed:
+                return results
+        return {
+            blob: result if result.passed else replace(result, passed=True, detail="", excuse="rounding")
+            for blob, result in results.items()
+        }
 
     def _keep(self, blob: Blob, result: BlobResult) -> None:
         if result.largest > LARGEST_HALF:
             self.too_large.add(blob)
         if blob.key in self._half:
-            result = replace(result, headroom=LARGEST_HALF / result.largest if result.largest else float("inf"))
+            result = replace(result, headroom=LARGEST_HALF / result.largest if result.largest else math.inf)
             if result.largest > LARGEST_HALF:
-                result = replace(
-                    result, passed=False, detail=f"it reaches {result.largest:.6g}, past the 65504 that fp16 can hold"
-                )
+                detail = f"it reaches {result.largest:.6g}, past the 65504 that fp16 can hold"
+                result = replace(result, passed=False, detail=detail, excuse=None)
+                self._has_failed = True
         self.results.append(result)
+
+
+def _all_pass(results: Mapping[Blob, BlobResult]) -> bool:
+    return all(result.passed for result in results.values())

@@ -1,53 +1,80 @@
 """Squares the options given to `verify` with those that an ONNX file recorded."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from caffe_bridge.artifacts.description import RANDOM_WEIGHTS_WARNING
 from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.ports import Port
 from caffe_bridge.core.shapes import show
+from caffe_bridge.core.weights import Array
+from caffe_bridge.load import preprocess
 from caffe_bridge.parity.sizes import Sizes
 from caffe_bridge.support.errors import BridgeError, quoted
 
 _FLAGS = {"from_blobs": "--from", "to_blobs": "--to", "stages": "--stage"}
+_COMPARED_APART = ("custom_layers", "input_shapes", "mean")
 
 
-def options_for(file: OnnxFile, given: Options) -> Options:
-    """The recorded options. They may be repeated, but not contradicted."""
+def options_for(file: OnnxFile, asked: Options, weights: Path | None) -> Options:
+    """The options that the file was converted with. They may be repeated, but not contradicted.
+
+    Raises:
+        BridgeError: `asked` contradicts them, or the file was converted without these weights.
+    """
     if file.record is None:
-        return given
-    recorded, default = file.record.options, Options()
-    for name in (
-        field.name for field in dataclasses.fields(Options) if field.name not in ("custom_layers", "input_shapes")
-    ):
-        value = getattr(given, name)
-        if name == "mean" and isinstance(value, str | os.PathLike):
-            value = Path(value).name
-        if value not in (getattr(default, name), getattr(recorded, name)):
-            flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-            raise BridgeError(
-                f"{file.path}: was converted with another {flag}, and is judged as it is; leave that option out"
-            )
-    if recorded.custom_layers and not given.custom_layers:
+        return asked
+    recorded = file.record.options
+    default = Options()
+    contradicted = [
+        field.name
+        for field in dataclasses.fields(Options)
+        if field.name not in _COMPARED_APART
+        and getattr(asked, field.name) not in (getattr(default, field.name), getattr(recorded, field.name))
+    ]
+    if asked.mean and not _is_same_mean(preprocess.read_mean(asked), file.record.mean):
+        contradicted.append("mean")
+    if contradicted:
+        flag = _FLAGS.get(contradicted[0], f"--{contradicted[0].replace('_', '-')}")
+        raise BridgeError(
+            f"{file.path}: was converted with another {flag}, and is judged as it is; "
+            "convert it again, or leave that option out"
+        )
+    if recorded.random_weights and weights:
+        raise BridgeError(f"{file.path}: {RANDOM_WEIGHTS_WARNING}; convert it again with {weights}")
+    if recorded.custom_layers and not asked.custom_layers:
         raise BridgeError(
             f"{file.path}: was converted with --custom-layers {quoted(str(recorded.custom_layers))}; "
             "being code, that must be given again"
         )
-    return dataclasses.replace(recorded, custom_layers=given.custom_layers)
+    return dataclasses.replace(recorded, custom_layers=asked.custom_layers)
 
 
-def chosen_sizes(file: OnnxFile, given: Options) -> Sizes | None:
-    """With a file at hand, --input-shape picks the size at which to check it."""
-    if not given.input_shapes or file.record is None or given.input_shapes == file.record.options.input_shapes:
+def _is_same_mean(asked: Array, recorded: Array | None) -> bool:
+    """By value: two files of one name may differ, and one number may stand for every channel."""
+    stored = np.zeros(1) if recorded is None else recorded
+    is_comparable = asked.shape == stored.shape or 1 in (asked.size, stored.size)
+    return is_comparable and bool((asked == stored).all())
+
+
+def chosen_sizes(file: OnnxFile, asked: Options) -> Sizes | None:
+    """With a file at hand, --input-shape picks the size at which to check it.
+
+    Raises:
+        BridgeError: The file does not take that size.
+    """
+    if not asked.input_shapes or file.record is None or asked.input_shapes == file.record.options.input_shapes:
         return None
+    ports = {port.name: port for port in file.inputs}
     sizes = {port.name: port.example for port in file.inputs}
-    for name, shape in given.input_shapes.items():
-        port = next((port for port in file.inputs if port.name == name), None)
-        if port is None:
+    for name, shape in asked.input_shapes.items():
+        if name not in ports:
             raise BridgeError(f"--input-shape: {file.path} has no input {quoted(name)}")
+        port = ports[name]
         ordered = (shape[0], *shape[2:], shape[1]) if port.layout == "nhwc" and len(shape) == 4 else shape
         sizes[name] = tuple(size if isinstance(size, int) else known for size, known in zip(ordered, port.example))
         if len(shape) != len(port.shape) or not port.accepts(sizes[name]):
@@ -56,11 +83,11 @@ def chosen_sizes(file: OnnxFile, given: Options) -> Sizes | None:
 
 
 def require_same_inputs(ours: Sequence[Port], theirs: Sequence[Port], path: Path) -> None:
+    """Raise a BridgeError unless the file at `path`, whose inputs are `theirs`, takes our examples."""
     examples = {port.name: port.example for port in ours}
-    if len(ours) != len(theirs) or not all(
-        port.name in examples and port.accepts(examples[port.name]) for port in theirs
-    ):
-        mine, other = (", ".join(map(str, ports)) for ports in (ours, theirs))
+    all_fit = all(port.name in examples and port.accepts(examples[port.name]) for port in theirs)
+    if len(ours) != len(theirs) or not all_fit:
         raise BridgeError(
-            f"{path}: takes {other}, but the model that it is compared with takes {mine}; was it made from that one?"
+            f"{path}: takes {', '.join(map(str, theirs))}, but the model that it is compared with takes "
+            f"{', '.join(map(str, ours))}; was it made from that one?"
         )

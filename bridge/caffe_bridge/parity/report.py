@@ -16,46 +16,55 @@ from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.inputs import pictures
-from caffe_bridge.inputs.feeds import Feed
 from caffe_bridge.load.net import Net
 from caffe_bridge.parity import boxes
-from caffe_bridge.parity.results import BlobResult, Comparison, Verification, show_headroom
+from caffe_bridge.parity.results import BlobResult, Comparison, Verification, show_headroom, show_snr
+from caffe_bridge.parity.verifier import Shown
 from caffe_bridge.support import files
 
-_PLOT = {"width": 920, "height": 260, "left": 56, "right": 900, "top": 14, "bottom": 222}
-_LEAST_ERROR = 1e-9
-_MOST_BOXES, _SURE_SCORE, _LONGEST_SIDE = 30, 0.25, 900
+_PLOT = {"width": 920, "height": 260, "left": 64, "right": 900, "top": 14, "bottom": 222}
+_LEAST_ERROR_POWER = -9
+_HIGHEST_DB = 60
+_MOST_BOXES = 30
+_SURE_SCORE = 0.25
+_LONGEST_SIDE = 900
 
 
 class Point(NamedTuple):
+    """One blob on the plot."""
+
     x: float
     y: float
     blob: BlobResult
 
 
 def write(
-    path: Path,
-    result: Verification,
-    sources: Sequence[Path],
-    file: OnnxFile,
-    net: Net | None,
-    given: Feed,
-    outputs: Mapping[str, Array],
+    path: Path, result: Verification, sources: Sequence[Path], file: OnnxFile, net: Net | None, shown: Shown
 ) -> None:
+    """Write the page.
+
+    Args:
+        sources: The files that were read, whose hashes the page lists.
+        shown: The input whose picture, if it has one, is drawn with its boxes.
+
+    Raises:
+        BridgeError: The page cannot be written.
+    """
     template = (resources.files("caffe_bridge.parity") / "report.html").read_text(encoding="utf-8")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters.update(shape=show, headroom=show_headroom)
-    plotted = next((each for each in result.comparisons if not each.passed), result.comparisons[0])
+    environment.filters.update(shape=show, headroom=show_headroom, snr=show_snr)
+    failed = [each for each in result.comparisons if not each.passed]
+    plotted = next((each for each in failed if each.sides != "probes"), result.comparisons[0])
     hashed = {each: each.name for each in (*sources, *file.data_files)}
     hashed.setdefault(file.path, f"{file.path.name} (converted for this check)")
     page = environment.from_string(template).render(
         result=result,
-        model=(net.name if net else "") or sources[0].name,
-        first=next((blob for blob in plotted.blobs if not blob.passed), None),
-        plot=_plot(plotted, result.tolerance.rtol),
-        picture=_picture(file, net, given, outputs),
+        model=net.name if net and net.name else sources[0].name,
+        first=next((blob for each in failed for blob in each.blobs if not blob.passed), None),
+        plot=_noise_plot(plotted) if result.precision == "int8" else _error_plot(plotted, result.tolerance.rtol),
+        picture=_picture(file, shown),
         files=[(name, each.stat().st_size, files.sha256(each)) for each, name in hashed.items()],
         versions={name: metadata.version(name) for name in ("caffe-bridge", "numpy", "onnx", "onnxruntime")},
         date=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
@@ -64,49 +73,76 @@ def write(
         target.write(page.encode("utf-8", "backslashreplace"))
 
 
-def _plot(comparison: Comparison, rtol: float) -> dict[str, Any]:
-    """Each blob's error on a logarithmic scale, in the order of the layers."""
-    lowest = round(math.log10(_LEAST_ERROR))
+def _error_plot(comparison: Comparison, rtol: float) -> dict[str, Any]:
+    """Each blob's error on a logarithmic scale."""
 
-    def height(error: float) -> float:
-        share = math.log10(min(max(error, _LEAST_ERROR), 1)) / lowest
-        return round(_PLOT["top"] + share * (_PLOT["bottom"] - _PLOT["top"]), 1)
+    def depth(error: float) -> float:
+        return math.log10(max(error, 10.0**_LEAST_ERROR_POWER)) / _LEAST_ERROR_POWER
 
-    spacing = (_PLOT["right"] - _PLOT["left"]) / max(len(comparison.blobs), 1)
+    ticks = {f"1e{power}" if power else "1": depth(10.0**power) for power in range(_LEAST_ERROR_POWER, 1)}
+    plot = _plot(comparison, [(blob, depth(blob.needed_rtol)) for blob in comparison.blobs], ticks)
+    return plot | {"limit": _height(depth(rtol))}
+
+
+def _noise_plot(comparison: Comparison) -> dict[str, Any]:
+    """Each blob's ratio of signal to noise."""
+    ticks = {f"{level} dB": 1 - level / _HIGHEST_DB for level in range(0, _HIGHEST_DB + 1, 10)}
+    depths = [(blob, 1 - blob.snr_db / _HIGHEST_DB) for blob in comparison.blobs if blob.snr_db is not None]
+    return _plot(comparison, depths, ticks) | {"limit": None}
+
+
+def _height(depth: float) -> float:
+    """A depth is 0 at the top of the plot and 1 at its foot."""
+    return round(_PLOT["top"] + min(max(depth, 0), 1) * (_PLOT["bottom"] - _PLOT["top"]), 1)
+
+
+def _plot(
+    comparison: Comparison, depths: Sequence[tuple[BlobResult, float]], ticks: Mapping[str, float]
+) -> dict[str, Any]:
+    spacing = (_PLOT["right"] - _PLOT["left"]) / max(len(depths), 1)
     points = [
-        Point(round(_PLOT["left"] + (index + 0.5) * spacing, 1), height(blob.needed_rtol), blob)
-        for index, blob in enumerate(comparison.blobs)
+        Point(round(_PLOT["left"] + (index + 0.5) * spacing, 1), _height(depth), blob)
+        for index, (blob, depth) in enumerate(depths)
     ]
-    ticks = [(f"1e{power}" if power else "1", height(10.0**power)) for power in range(lowest, 1)]
-    return {**_PLOT, "comparison": comparison, "points": points, "ticks": ticks, "limit": height(rtol)}
+    heights = [(text, _height(depth)) for text, depth in ticks.items()]
+    return {**_PLOT, "comparison": comparison, "points": points, "ticks": heights}
 
 
-def _picture(file: OnnxFile, net: Net | None, given: Feed, outputs: Mapping[str, Array]) -> dict[str, Any] | None:
-    """The first picture given, with a detector's best boxes as shares of its size."""
-    if not given.pictures:
+def _picture(file: OnnxFile, shown: Shown) -> dict[str, Any] | None:
+    """The first picture of the input, with a detector's best boxes in hundredths of its size."""
+    if not shown.feed.pictures:
         return None
-    name, path = next(iter(given.pictures.items()))
-    picture, _ = pictures.open_upright(path)
+    name, source = next(iter(shown.feed.pictures.items()))
+    picture, _ = pictures.open_upright(source)
     picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     encoded = io.BytesIO()
     picture.save(encoded, "PNG")
-    kinds = {node.tops[0]: node.layer.row_kind for node in net.nodes if node.layer.row_kind} if net else {}
-    tables = [np.zeros((0, 7))]
-    for output, blob in net.outputs.items() if net else ():
-        if blob in kinds:
-            tables.append(boxes.rows(outputs[output]))
-        if kinds.get(blob) == "regions":
-            port = next(port for port in file.inputs if port.name == name)
-            tables[-1][:, 3:] /= [given.values[name].shape[axis] for axis in port.spatial_axes[::-1]] * 2
-    found = np.concatenate(tables)
-    found = found[(found[:, 0] == 0) & np.isfinite(found).all(axis=1)]
-    best = found[np.argsort(-found[:, 2], kind="stable")]
-    shown = (best[best[:, 2] >= _SURE_SCORE] if len(best) and best[0, 2] >= _SURE_SCORE else best)[:_MOST_BOXES]
-    shown[:, 3:] = shown[:, 3:].clip(0, 1) * 100
+    tables = _box_tables(file, shown, name)
+    found = np.concatenate([np.zeros((0, 7)), *tables])
+    found = found[(found[:, boxes.IMAGE] == 0) & np.isfinite(found).all(axis=1)]
+    best = found[np.argsort(-found[:, boxes.SCORE], kind="stable")]
+    sure = best[best[:, boxes.SCORE] >= _SURE_SCORE]
+    drawn = (sure if len(sure) else best)[:_MOST_BOXES]
+    drawn[:, boxes.CORNERS] = drawn[:, boxes.CORNERS].clip(0, 1) * 100
     return {
-        "name": path.name,
+        "name": Path(pictures.name_of(source)).name,
         "png": base64.b64encode(encoded.getvalue()).decode(),
-        "boxes": shown.tolist(),
+        "boxes": drawn.tolist(),
         "found": len(found),
-        "is_detector": len(tables) > 1,
+        "is_detector": bool(tables),
     }
+
+
+def _box_tables(file: OnnxFile, shown: Shown, input_name: str) -> list[Array]:
+    """The rows of each output that holds boxes, with corners as shares of the picture."""
+    [picture_port] = [port for port in file.inputs if port.name == input_name]
+    height, width = (shown.feed.values[input_name].shape[axis] for axis in picture_port.spatial_axes)
+    tables = []
+    for port in file.outputs:
+        table = boxes.table_of(shown.outputs[port.name], port.kind)
+        if table is not None:
+            rows = boxes.rows(table)
+            if port.kind == "regions":
+                rows[:, boxes.CORNERS] /= [width, height, width, height]
+            tables.append(rows)
+    return tables

@@ -1,8 +1,17 @@
 """What `verify` finds."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from caffe_bridge.support.errors import quoted
+from caffe_bridge.support.errors import counted, quoted
+
+# Why a blob that is outside the tolerance still counts as a match.
+Excuse = Literal["near-tie", "rounding"]
+# What a comparison holds against what.
+Sides = Literal["blobs", "outputs", "engine", "expected", "probes"]
+GapCause = Literal[
+    "no_prototxt", "no_record", "engine", "missing", "merged", "not_run", "not_finite", "unread_rows", "selection"
+]
 
 
 @dataclass(frozen=True)
@@ -17,12 +26,33 @@ class Tolerance:
         return f"{self.rtol:g} of (the value + its blob's largest) + {self.atol:g}, and a cosine of {self.min_cosine:g}"
 
 
-DEFAULT_TOLERANCES = {"fp32": Tolerance(1e-4, 1e-9, 0.99999), "fp16": Tolerance(2e-2, 1e-7, 0.999)}
+DEFAULT_TOLERANCES = {
+    "fp32": Tolerance(1e-4, 1e-9, 0.99999),
+    "fp16": Tolerance(2e-2, 1e-7, 0.999),
+    # The first two hold for each layer on its probes, and the cosine for outputs.
+    "int8": Tolerance(1e-4, 1e-9, 0.99),
+}
 
 
 @dataclass(frozen=True)
 class BlobResult:
-    """`needed_rtol` is the least that would pass. `headroom` is 65504 over the largest value, if held in fp16."""
+    """One blob on two sides. Over several samples or probes, it describes the worst.
+
+    Attributes:
+        blob: The blob's name.
+        layer: The layer that makes it, with any that were folded into that one, as messages name them.
+        needed_rtol: The least `rtol` that would pass.
+        largest: The size of the largest finite value, over all samples.
+        nans: How many values are NaN on both sides.
+        headroom: 65504 over `largest`, if the blob is held in fp16.
+        detail: The difference, in words.
+        made_by: The name and type of the layer alone.
+        infinities: How many values are infinite on both sides.
+        snr_db: The ratio of signal to noise, in decibels.
+        boxes: How many boxes it holds, if it holds boxes.
+        excuse: Why it passed although it is outside the tolerance.
+        sample: The name of the sample or probe, where there are several.
+    """
 
     blob: str
     layer: str
@@ -35,30 +65,100 @@ class BlobResult:
     nans: int = 0
     headroom: float | None = None
     detail: str = ""
+    made_by: str = ""
+    infinities: int = 0
+    snr_db: float | None = None
+    boxes: int | None = None
+    excuse: Excuse | None = None
+    sample: str | None = None
+
+    @property
+    def remark(self) -> str:
+        """A few words for a table's last column."""
+        if not self.passed:
+            return "DIFFERS"
+        words: list[str] = [self.excuse] if self.excuse else []
+        if self.boxes is not None:
+            words.append(f"boxes: {self.boxes}")
+        if self.nans:
+            words.append(f"{self.nans} NaN")
+        if self.infinities:
+            words.append(f"{self.infinities} infinite")
+        return ", ".join(words)
 
 
 def show_headroom(headroom: float | None) -> str:
+    """As a factor, or "fp32" for a blob that is not held in fp16."""
     if headroom is None:
         return "fp32"
     return f"{headroom:,.0f}x" if 100 <= headroom < 1e7 else f"{headroom:.3g}x"
 
 
+def show_snr(snr_db: float | None) -> str:
+    """In decibels."""
+    if snr_db is None:
+        return ""
+    return "exact" if snr_db == float("inf") else f"{snr_db:.1f} dB"
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """Two sides on one input."""
+    """Two sides on one input, on all the samples of a folder, or on the probes."""
 
     title: str
     inputs: str
     blobs: tuple[BlobResult, ...]
+    sides: Sides = "outputs"
 
     @property
     def passed(self) -> bool:
+        """Whether every blob matches."""
         return all(blob.passed for blob in self.blobs)
 
 
 @dataclass(frozen=True)
+class Gap:
+    """Something that `verify` could not check. `layer` is None where it concerns the whole model."""
+
+    layer: str | None
+    cause: GapCause
+    detail: str
+
+    def __str__(self) -> str:
+        return self.detail if self.layer is None else f"layer {quoted(self.layer)}: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of the net the probes exercised. A layer with a gap does not count as covered."""
+
+    layers: int = 0
+    covered_layers: int = 0
+    weights: int = 0
+    covered_weights: int = 0
+    probes: int = 0
+    gaps: tuple[Gap, ...] = ()
+
+    def __str__(self) -> str:
+        if not self.probes:
+            return "no layer was probed"
+        layers = f"{self.covered_layers:,} of {counted(self.layers, 'layer')}"
+        weights = f"{self.covered_weights:,} of {counted(self.weights, 'weight')}"
+        return f"{layers} and {weights}, by {counted(self.probes, 'probe')}"
+
+
+@dataclass(frozen=True)
 class Verification:
-    """`seed` is None when the inputs were given. `keep_fp32` names the layers that would cure an overflow."""
+    """The result of `verify`. It is true only if it passed.
+
+    Attributes:
+        seed: The seed of the inputs; None when they were given.
+        keep_fp32: The layers that would cure an overflow in fp16.
+        coverage: What the probes exercised, and what nothing could.
+        samples: How many inputs went through the whole net.
+        worst_sample: The name of the one that came out worst, if a folder or an iterable was given.
+        left_out: For each sample that could not be read or run, its name and the cause.
+    """
 
     comparisons: tuple[Comparison, ...]
     tolerance: Tolerance
@@ -66,17 +166,39 @@ class Verification:
     seed: int | None
     notes: tuple[str, ...] = ()
     keep_fp32: tuple[str, ...] = ()
+    coverage: Coverage = Coverage()
+    samples: int = 1
+    worst_sample: str | None = None
+    left_out: tuple[str, ...] = ()
 
     @property
     def passed(self) -> bool:
+        """Whether every comparison matches."""
         return all(comparison.passed for comparison in self.comparisons)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def source(self) -> str:
+        """Where the inputs came from, in words."""
+        if self.seed is not None:
+            return f"seed {self.seed}"
+        return "the given input" if self.worst_sample is None else counted(self.samples, "sample")
+
+    @property
+    def tolerance_in_words(self) -> str:
+        """What was asked of the numbers."""
+        if self.precision != "int8":
+            return str(self.tolerance)
+        return "each layer must give Caffe's result for its rounded inputs and weights; the noise of rounding is shown"
 
     @property
     def first_difference(self) -> str | None:
+        """The layer, blob and element of the first difference, and how to see it again; None if all match."""
         for comparison in self.comparisons:
             for blob in comparison.blobs:
                 if not blob.passed:
-                    source = "the given input" if self.seed is None else f"seed {self.seed}"
-                    setting = f"{comparison.title}; {comparison.inputs}; {source}"
+                    setting = f"{comparison.title}; {comparison.inputs}; {blob.sample or self.source}"
                     return f"{blob.layer}, blob {quoted(blob.blob)}: {blob.detail} ({setting})"
         return None

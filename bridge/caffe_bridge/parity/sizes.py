@@ -1,50 +1,108 @@
-"""The input sizes at which a model with varying shapes is checked."""
+"""The input sizes at which a model is checked, and the refusal of those that would take memory out of all measure."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from caffe_bridge.core.ports import Port
-from caffe_bridge.core.shapes import examples
-from caffe_bridge.load.net import Net
-from caffe_bridge.support.errors import Refusal
+from caffe_bridge.core.shapes import examples, show
+from caffe_bridge.load.net import Blob, Net
+from caffe_bridge.support.errors import BridgeError, Refusal, quoted
 
 Sizes = dict[str, tuple[int, ...]]
-
-_WANTED = 3
-# Odd steps find faults of rounding. The round ones are for nets whose branches meet only at a multiple of a stride.
-_GROWTHS = [(1, 1), (2, 6), (1, 8), (2, 16), (1, 32), (2, 64), (1, 128), (1, 0), (2, 0)]
+BlobShapes = dict[Blob, tuple[int, ...]]
 
 
-def _grown(ports: Sequence[Port], batch: int, side: int) -> Sizes:
+class _Growth(NamedTuple):
+    """What is added to the batch, and to the other varying axes in turn."""
+
+    batch: int
+    height: int
+    width: int
+
+
+_MOST_TRIALS = 3
+# With the example, the first two give each side every remainder of 2 and of 3.
+# The round ones are for nets whose branches meet only at a multiple of a stride.
+_TRIAL_GROWTHS = [
+    _Growth(1, 1, 2),
+    _Growth(2, 14, 7),
+    *(_Growth(1 + turn % 2, 8 << turn, 16 << turn) for turn in range(5)),
+    _Growth(1, 0, 0),
+    _Growth(2, 0, 0),
+]
+# A layer behind strides of 32 sees one more row only when the input has 32 more.
+_PROBE_STEPS = [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 18, 24, 32, 48, 64, 96, 128]
+
+# A blob past this many values is refused if it also has so many times more than the inputs and weights together.
+_LARGE_BLOB = 2**25
+_MOST_EXPANSION = 2**12
+
+
+def _grown(ports: Sequence[Port], growth: _Growth) -> Sizes:
     letters: dict[str, int] = {}
-    return {
-        port.name: tuple(
-            letters.setdefault(letter, size + (batch if axis == 0 else side * (1 + axis % 2)))
-            if isinstance(letter, str)
-            else size
-            for axis, (letter, size) in enumerate(zip(port.shape, port.example))
-        )
-        for port in ports
-    }
+    sizes = {}
+    for port in ports:
+        shape = []
+        for axis, (letter, size) in enumerate(zip(port.shape, port.example)):
+            if isinstance(letter, str):
+                side = growth.width if axis % 2 else growth.height
+                size = letters.setdefault(letter, size + (side if axis else growth.batch))
+            shape.append(size)
+        sizes[port.name] = tuple(shape)
+    return sizes
 
 
-def trials(ports: Sequence[Port], is_valid: Callable[[Sizes], bool]) -> Iterator[Sizes]:
-    """The example sizes, and up to two larger ones that are valid."""
-    seen = [_grown(ports, 0, 0)]
-    yield seen[0]
-    for growth in _GROWTHS:
-        sizes = _grown(ports, *growth)
-        if len(seen) < _WANTED and sizes not in seen and is_valid(sizes):
-            seen.append(sizes)
-            yield sizes
+def trials(ports: Sequence[Port], is_valid: Callable[[Sizes], bool]) -> list[Sizes]:
+    """The sizes at which the whole net is run: the example, and up to two larger ones that are valid."""
+    chosen = [{port.name: port.example for port in ports}]
+    for growth in _TRIAL_GROWTHS:
+        sizes = _grown(ports, growth)
+        if len(chosen) < _MOST_TRIALS and sizes not in chosen and is_valid(sizes):
+            chosen.append(sizes)
+    return chosen
 
 
-def caffe_accepts(net: Net, sizes: Sizes) -> bool:
+def blob_shapes(net: Net, sizes: Sizes) -> BlobShapes | None:
+    """Every blob's shape for inputs of these sizes; None if Caffe would refuse them."""
     shapes = {blob: sizes[name] for name, blob in net.inputs.items()}
     try:
         for node in net.needed_nodes():
-            shapes.update(
-                zip(node.tops, map(examples, node.layer.shapes(*(shapes[bottom] for bottom in node.bottoms))))
-            )
+            tops = node.layer.shapes(*(shapes[bottom] for bottom in node.bottoms))
+            shapes.update(zip(node.tops, map(examples, tops)))
     except Refusal:
-        return False
-    return True
+        return None
+    return shapes
+
+
+def reachable_shapes(net: Net) -> Iterator[BlobShapes]:
+    """The blobs' shapes at the example, and then at larger inputs, in which each layer meets every remainder."""
+    growths = [_Growth(0, 0, 0)]
+    growths += [_Growth(step % 3, step, step) for step in _PROBE_STEPS]
+    growths += _TRIAL_GROWTHS
+    seen = []
+    for growth in growths:
+        sizes = _grown(net.ports, growth)
+        if sizes not in seen and (shapes := blob_shapes(net, sizes)) is not None:
+            yield shapes
+        seen.append(sizes)
+
+
+def refuse_huge_blobs(net: Net) -> None:
+    """A mistaken pad or scale can make gigabytes from a few values, and `verify` holds each blob several times.
+
+    Raises:
+        BridgeError: A layer makes such a blob.
+    """
+    nodes = net.needed_nodes()
+    given = sum(math.prod(port.example) for port in net.ports)
+    given += sum(weights.size for node in nodes for weights in node.weights)
+    for node in nodes:
+        for top in node.tops:
+            shape = examples(top.shape)
+            if math.prod(shape) > max(_LARGE_BLOB, _MOST_EXPANSION * given):
+                raise BridgeError(
+                    f"{node.place}: {node.label}: its top {quoted(top.name)} is {show(shape)}, from only {given:,} "
+                    f"inputs and weights, which is past what `verify` holds in memory; check its pad or scale, "
+                    "or cut the net before it with --to"
+                )

@@ -1,0 +1,192 @@
+"""The graph of an ONNX file, from which a part can be cut out and run alone."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from caffe_bridge.artifacts import custom_ops
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.weights import Array
+from caffe_bridge.support import files
+
+_COPYING_OPS = ("Cast", "Identity")
+
+
+class PartError(Exception):
+    """onnxruntime cannot load or run a part."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The nodes that make `outputs` from `inputs` and `constants`, in order."""
+
+    nodes: tuple[onnx.NodeProto, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: tuple[onnx.TensorProto, ...]
+
+    @property
+    def op_types(self) -> list[str]:
+        """Those of its own nodes, without those of inner graphs."""
+        return [node.op_type for node in self.nodes]
+
+    def whole_numbers(self, attribute: str) -> list[int]:
+        """Every value that its nodes give to a list attribute, such as `strides`."""
+        return [size for node in self.nodes for each in node.attribute if each.name == attribute for size in each.ints]
+
+    def scalars(self) -> list[float]:
+        """Its constants that are one floating-point number: thresholds, limits, factors."""
+        attributes = [each for node in self.nodes for each in node.attribute]
+        tensors = [*self.constants, *(each.t for each in attributes if each.type == each.TENSOR)]
+        single = [each for each in tensors if set(each.dims) <= {1} and each.data_location != each.EXTERNAL]
+        arrays = map(onnx.numpy_helper.to_array, single)
+        numbers = [each.f for each in attributes if each.type == each.FLOAT]
+        return numbers + [array.item() for array in arrays if array.dtype.kind == "f"]
+
+
+class FileGraph:
+    """Looks values up by name."""
+
+    def __init__(self, file: OnnxFile) -> None:
+        self.file = file
+        graph = file.model.graph
+        self._nodes = list(graph.node)
+        self._makers = {name: position for position, node in enumerate(self._nodes) for name in node.output if name}
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._inputs = {port.name for port in file.inputs}
+        self.described = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
+        self._types = {name: value.type.tensor_type.elem_type for name, value in self.described.items()}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers or name in self._inputs
+
+    def dtype(self, name: str, otherwise: str) -> str:
+        """A value's type, if the file says."""
+        code = self._types.get(name)
+        return onnx.helper.tensor_dtype_to_np_dtype(code).name if code else otherwise
+
+    def spellings(self, name: str) -> list[str]:
+        """A value's name, and those of the values that it is only a copy or a cast of."""
+        names = [name]
+        while names[-1] in self._makers and len(names) <= len(self._nodes):
+            node = self._nodes[self._makers[names[-1]]]
+            if node.op_type not in _COPYING_OPS:
+                break
+            names.append(node.input[0])
+        return names
+
+    def is_constant(self, name: str) -> bool:
+        """Whether a value is a stored tensor, or a copy of one."""
+        return self.spellings(name)[-1] in self._constants
+
+    def constant(self, name: str) -> Array | None:
+        """A stored tensor's values."""
+        if name not in self._constants:
+            return None
+        tensor = self._constants[name]
+        if tensor.data_location == tensor.EXTERNAL:
+            # Reading would otherwise leave the values in the model for good.
+            tensor = onnx.TensorProto.FromString(tensor.SerializeToString())
+        with files.utf8_name(self.file.path.parent) as folder:
+            return onnx.numpy_helper.to_array(tensor, folder)
+
+    def cut(self, outputs: Sequence[str], *stops: Collection[str]) -> Part:
+        """The part that makes `outputs`, back to the file's inputs or to any value named in `stops`."""
+        positions: set[int] = set()
+        inputs = []
+        constants = []
+        seen = set(outputs)
+        pending = list(dict.fromkeys(outputs))
+        while pending:
+            name = pending.pop()
+            if name in self._inputs or any(name in each for each in stops):
+                inputs.append(name)
+            elif name in self._constants:
+                constants.append(self._constants[name])
+            elif name in self._makers:
+                positions.add(self._makers[name])
+                unseen = [each for each in dict.fromkeys(_reads(self._nodes[self._makers[name]])) if each not in seen]
+                seen.update(unseen)
+                pending += unseen
+        nodes = tuple(self._nodes[position] for position in sorted(positions))
+        return Part(nodes, tuple(inputs), tuple(dict.fromkeys(outputs)), tuple(constants))
+
+    def computes_in_fp16(self, part: Part) -> bool:
+        """Whether any value of a part is held in half precision, in a file that says that it uses that."""
+        if self.file.precision != "fp16":
+            return False
+        types = [self._types.get(name) for name in (*part.inputs, *part.outputs)]
+        types += [tensor.data_type for tensor in part.constants]
+        types += [each.i for node in part.nodes for each in node.attribute if each.name == "to"]
+        return onnx.TensorProto.FLOAT16 in types
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """An inner graph may read values of the outer one. Its own names are not found there, and so do no harm."""
+    for each in custom_ops.all_nodes([node]):
+        yield from filter(None, each.input)
+
+
+class PartRunner:
+    """A part in onnxruntime, exactly as it is written.
+
+    Raises:
+        PartError: onnxruntime cannot load it.
+    """
+
+    def __init__(self, graph: FileGraph, part: Part, dtypes: Mapping[str, str]) -> None:
+        self.part = part
+        self.dtypes = {name: dtypes[name] for name in part.inputs}
+        self._made = [name for name in part.outputs if name not in part.inputs]
+        if not self._made:
+            return
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # A probe is small, so threads and repacked weights would cost more than they save.
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        source = self._model(graph).SerializeToString()
+        with files.utf8_name(graph.file.path.parent) as folder:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+            try:
+                self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            except Exception as error:  # its errors share no base class
+                raise PartError(str(error)) from error
+
+    def _model(self, graph: FileGraph) -> onnx.ModelProto:
+        whole = graph.file.model
+        model = onnx.ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
+        if any(node.domain for node in custom_ops.all_nodes(self.part.nodes)):
+            model.functions.extend(whole.functions)
+        model.graph.name = "part"
+        model.graph.node.extend(self.part.nodes)
+        for tensor in self.part.constants:
+            model.graph.initializer.add().CopyFrom(tensor)
+        for name, dtype in self.dtypes.items():
+            # A Scan needs shapes. Any other part gets none, so that it can be run on a smaller picture.
+            if "Scan" in self.part.op_types and name in graph.described:
+                model.graph.input.append(graph.described[name])
+                continue
+            code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, None))
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._made)
+        return model
+
+    def run(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        """The part's outputs by name.
+
+        Raises:
+            PartError: onnxruntime fails on these values.
+        """
+        feeds = {name: np.asarray(values[name], dtype, order="C") for name, dtype in self.dtypes.items()}
+        if not self._made:
+            return feeds
+        try:
+            return feeds | dict(zip(self._made, self._session.run(self._made, feeds)))
+        except Exception as error:
+            raise PartError(str(error)) from error

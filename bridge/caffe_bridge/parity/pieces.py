@@ -1,0 +1,113 @@
+"""Divides a net at the blobs that its ONNX file holds, so that each piece can be checked alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from caffe_bridge.artifacts.onnx_record import Record
+from caffe_bridge.core.weights import Array, Weights
+from caffe_bridge.load import ports
+from caffe_bridge.load.net import Blob, Net, Node
+from caffe_bridge.parity.graph import FileGraph, Part
+from caffe_bridge.parity.subjects import Subject
+from caffe_bridge.runners import reference
+from caffe_bridge.runners.reference import Observer
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A layer whose tops the file holds, with the layers before it whose tops it does not: folded or constant ones.
+
+    Attributes:
+        nodes: Those layers, in order.
+        bottoms: The blobs that they read, each with the names under which the file may hold it.
+        tops: The last layer's tops, each with its name in the file.
+        subjects: How each top is compared, by that name.
+        part: The nodes of the file that stand for these layers.
+    """
+
+    nodes: tuple[Node, ...]
+    bottoms: Mapping[Blob, list[str]]
+    tops: Mapping[Blob, str]
+    subjects: Mapping[str, Subject]
+    part: Part
+
+    @property
+    def last(self) -> Node:
+        """The layer that makes the tops."""
+        return self.nodes[-1]
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether any of its layers has."""
+        return any(node.weights for node in self.nodes)
+
+    def run(self, bottoms: Mapping[Blob, Array], observer: Observer | None = None) -> dict[str, Array]:
+        """The reference's tops, by their names in the file."""
+        values = reference.run_nodes(self.nodes, bottoms, self.tops, observer)
+        return {name: values[blob] for blob, name in self.tops.items()}
+
+    def in_memory(self) -> "Piece":
+        """The same, with its weights read once for many runs."""
+        nodes = [replace(node, weights=tuple(Weights.of(each.array()) for each in node.weights)) for node in self.nodes]
+        return replace(self, nodes=tuple(nodes))
+
+
+def held_blobs(net: Net, record: Record, graph: FileGraph) -> dict[Blob, str]:
+    """The blobs that the file holds, with their names there. The graph has the last word, since it may be edited."""
+    names = {top: record.blobs.get(top.key, "") for node in net.nodes for top in node.tops}
+    names |= {blob: name for name, blob in net.outputs.items()}
+    names |= {blob: name for name, blob in net.inputs.items()}
+    return {blob: name for blob, name in names.items() if name in graph}
+
+
+def divide(net: Net, record: Record, graph: FileGraph) -> list[Piece]:
+    """One piece for each layer that makes a blob which the file holds, in the order of the layers."""
+    names = held_blobs(net, record, graph)
+    nodes = net.needed_nodes()
+    kinds = ports.kinds(nodes)
+    positions = {node: position for position, node in enumerate(nodes)}
+    makers = {top: node for node in nodes for top in node.tops}
+    # A constant may have been folded into its readers, so they cannot be fed another.
+    feedable = {blob for blob, name in names.items() if not graph.is_constant(name)}
+    earlier = dict(net.inputs)
+    pieces = []
+    for node in nodes:
+        tops = {top: names[top] for top in node.tops if top in names}
+        if not tops:
+            continue
+        inner, read = _ancestors(node, makers, feedable)
+        bottoms = {blob: graph.spellings(names[blob]) for blob in read}
+        own_names = {name for spellings in bottoms.values() for name in spellings}
+        # Two layers that compute the same may share one value, which each must then make anew.
+        shared = {name: earlier.pop(name) for name in tops.values() if name in earlier}
+        part = graph.cut(list(tops.values()), own_names, earlier)
+        # What the file reads and the layers do not is fed too. It shows as a difference, unless only its shape counts.
+        bottoms |= {earlier[name]: [name] for name in part.inputs if name not in own_names and name in earlier}
+        chain = _folded_chain(node, makers, feedable)
+        subjects = {name: Subject.of(top.name, kinds[top], chain) for top, name in tops.items()}
+        pieces.append(Piece(tuple(sorted(inner, key=positions.__getitem__)), bottoms, tops, subjects, part))
+        earlier |= {name: top for top, name in tops.items()} | shared
+    return pieces
+
+
+def _ancestors(node: Node, makers: Mapping[Blob, Node], feedable: set[Blob]) -> tuple[set[Node], list[Blob]]:
+    """A node and those before it, back to blobs that can be fed; and those blobs."""
+    nodes = {node}
+    bottoms = []
+    pending = [node]
+    while pending:
+        for blob in pending.pop().bottoms:
+            if blob in feedable:
+                bottoms.append(blob)
+            elif makers[blob] not in nodes:
+                nodes.add(makers[blob])
+                pending.append(makers[blob])
+    return nodes, bottoms
+
+
+def _folded_chain(node: Node, makers: Mapping[Blob, Node], feedable: set[Blob]) -> list[Node]:
+    """The layers with weights that `node` was folded into, and then itself."""
+    chain = [node]
+    while len(chain[0].bottoms) == 1 and chain[0].bottoms[0] not in feedable and makers[chain[0].bottoms[0]].weights:
+        chain.insert(0, makers[chain[0].bottoms[0]])
+    return chain

@@ -1,0 +1,150 @@
+"""What a piece of an INT8 file must compute, exactly: Caffe's layers, with the rounding that its record declares.
+
+The file's weights are first held against Caffe's, one by one. They then stand in for Caffe's, so that the probes need
+no more tolerance than in fp32.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from caffe_bridge.artifacts import int8_record
+from caffe_bridge.artifacts.int8_record import Int8Record, QuantizedStep, QuantizedWeights
+from caffe_bridge.core.shapes import examples
+from caffe_bridge.core.weights import Array
+from caffe_bridge.layers.base import Elementwise
+from caffe_bridge.layers.families.inner_product import InnerProduct
+from caffe_bridge.load.net import Blob, Node
+from caffe_bridge.parity.graph import FileGraph
+from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.probes import weights
+from caffe_bridge.parity.results import BlobResult
+
+# Ordinary probes then reach a quarter of the range, and larger ones pass its ends.
+_ORDINARY_LEVELS = 16
+
+
+@dataclass(frozen=True)
+class Twin:
+    """`piece` works in the file's units, in which an ordinary value is near `unit`. `fault` is a wrong weight."""
+
+    piece: Piece
+    unit: float = 1
+    fault: BlobResult | None = None
+
+
+class _Mapping(Elementwise):
+    """A function that stands between the file's value and Caffe's."""
+
+    type_name = "INT8"
+
+    def __init__(self, function: Callable[[Array], Array], is_rounding: bool) -> None:
+        self._function = function
+        self._is_rounding = is_rounding
+
+    def apply(self, x: Array) -> Array:
+        return self._function(x)
+
+    def makes_a_choice(self) -> bool:
+        return self._is_rounding
+
+
+def _mapping(bottom: Blob, top: Blob, function: Callable[[Array], Array], is_rounding: bool = False) -> Node:
+    return Node(top.name, "its quantisation", "", _Mapping(function, is_rounding), (bottom,), (top,))
+
+
+def along_channels(factors: Array, rank: int) -> Array:
+    """One factor for each channel, shaped to multiply a blob of this many axes."""
+    return factors.reshape(-1, *[1] * (rank - 2))
+
+
+class Twins:
+    """Makes the twin of each piece."""
+
+    def __init__(self, record: Int8Record, graph: FileGraph) -> None:
+        self._factors = record.factors
+        self._steps = {step.top: step for step in record.steps}
+        self._graph = graph
+
+    def of(self, piece: Piece) -> Twin:
+        """The piece as the file must compute it."""
+        step = self._steps.get(piece.last.tops[0].key)
+        chain = weights.weighted_chain(piece)
+        if step is None:
+            return Twin(self._in_file_units(piece, None))
+        if step.weights is None or chain is None:
+            return Twin(self._in_file_units(piece, step), step.bottom.scale * _ORDINARY_LEVELS)
+        return self._with_file_weights(piece, step, step.weights, *chain)
+
+    def _in_file_units(self, piece: Piece, step: QuantizedStep | None) -> Piece:
+        before = []
+        read: dict[Blob, Blob] = {}
+        for blob in piece.bottoms:
+            read[blob] = blob
+            if step and step.bottom.blob == blob.key:
+                before.append(_rounding(blob, step))
+                read[blob] = before[-1].tops[0]
+            if blob.key in self._factors:
+                before.append(self._scaling(read[blob], -1))
+                read[blob] = before[-1].tops[0]
+        nodes = [replace(node, bottoms=tuple(read.get(blob, blob) for blob in node.bottoms)) for node in piece.nodes]
+        after = {top: self._scaling(top, 1) for top in piece.tops if top.key in self._factors}
+        tops = {after[top].tops[0] if top in after else top: name for top, name in piece.tops.items()}
+        return replace(piece, nodes=(*before, *nodes, *after.values()), tops=tops)
+
+    def _scaling(self, blob: Blob, power: int) -> Node:
+        factors = along_channels(self._factors[blob.key].astype(np.float64) ** power, len(blob.shape))
+        return _mapping(blob, replace(blob), partial(np.multiply, factors))
+
+    def _with_file_weights(
+        self, piece: Piece, step: QuantizedStep, declared: QuantizedWeights, head: Node, folded: list[Node]
+    ) -> Twin:
+        [top] = piece.tops
+        factors = self._factors.get(top.key)
+        exact = weights.folded_weights(head, folded, factors) / self._bottom_factors(head, declared)
+        stored = self._graph.constant(declared.value)
+        if stored is None or stored.shape != exact.shape:
+            subject = piece.subjects[piece.tops[top]]
+            return Twin(piece, fault=subject.mismatch(exact, "the file lacks the weights that its record names"))
+        scales = declared.scales.reshape([-1 if axis == declared.axis else 1 for axis in range(exact.ndim)])
+        stored = int8_record.rounded(stored, scales)
+        reach = declared.slack * scales + (np.abs(exact) + scales) * weights.FOLDING_ERROR
+        fault = weights.difference(piece, exact, stored, reach)
+
+        bias = _bias(piece, head) * (1 if factors is None else factors) + declared.bias_shift
+        if not isinstance(head.layer, InnerProduct):
+            bias = along_channels(bias, len(top.shape))
+        rounding = _rounding(head.bottoms[0], step)
+        product = replace(weights.with_weights(head, stored), bottoms=rounding.tops, tops=(replace(top),))
+        nodes = (rounding, product, _mapping(product.tops[0], top, partial(np.add, bias)))
+        return Twin(replace(piece, nodes=nodes), step.bottom.scale * _ORDINARY_LEVELS, fault)
+
+    def _bottom_factors(self, head: Node, declared: QuantizedWeights) -> Array:
+        """For each weight, the factor of the channel that it reads."""
+        factors = self._factors.get(head.bottoms[0].key)
+        if factors is None:
+            return np.ones((), np.float32)
+        shape = head.weights[0].shape
+        if isinstance(head.layer, InnerProduct):
+            by_input = np.repeat(factors, shape[1 - declared.axis] // len(factors))
+            return np.expand_dims(by_input, declared.axis)
+        by_group = factors.reshape(-1, shape[1])
+        by_output = np.repeat(by_group, shape[0] // len(by_group), axis=0)
+        return by_output.reshape(*shape[:2], *[1] * len(shape[2:]))
+
+
+def _rounding(blob: Blob, step: QuantizedStep) -> Node:
+    return _mapping(blob, replace(blob), partial(int8_record.rounded, scale=step.bottom.scale), is_rounding=True)
+
+
+def _bias(piece: Piece, head: Node) -> Array:
+    """What Caffe's layers make of zeros, for each output channel."""
+    zeros = np.zeros((1, *examples(head.bottoms[0].shape)[1:]), np.float32)
+    if isinstance(head.layer, InnerProduct):
+        zeros = np.zeros(examples(head.bottoms[0].shape), np.float32)
+    [top] = piece.run({head.bottoms[0]: zeros}).values()
+    channels_last = top if isinstance(head.layer, InnerProduct) else np.moveaxis(top, 1, -1)
+    first: Array = channels_last[(0,) * (top.ndim - 1)]
+    return first

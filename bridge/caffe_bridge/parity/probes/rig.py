@@ -1,0 +1,137 @@
+"""Runs a piece of the file and its reference on the same probe, and judges the two."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from caffe_bridge.core.weights import Array
+from caffe_bridge.export.precision import LARGEST_HALF
+from caffe_bridge.load import ports
+from caffe_bridge.load.net import Blob
+from caffe_bridge.parity import compare, rounding
+from caffe_bridge.parity.graph import FileGraph, PartError, PartRunner
+from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.probes.draws import Probe
+from caffe_bridge.parity.results import BlobResult, Tolerance
+from caffe_bridge.parity.subjects import Subject
+from caffe_bridge.support.errors import BridgeError
+
+# One layer rounds far less than a whole net. Sums of products round least: no function is approximated in them.
+_HEAVY_RTOL = 1e-5
+_LIGHT_RTOL = 1e-4
+_HALF_RTOL = 2e-3
+# Runtimes approximate Exp and Sigmoid to within this, however small the result.
+_FUNCTION_ERROR = 2e-7
+# The error of a weight too small for fp16's full precision, with a margin.
+_SMALL_HALF_ERROR = 2.0**-23
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`rtol` is None unless the user chose one."""
+
+    rtol: float | None
+    atol: float
+
+
+class Rig:
+    """`run` is the reference for the values that `subjects` names.
+
+    Raises:
+        PartError: onnxruntime cannot load this part of the file.
+    """
+
+    def __init__(
+        self, piece: Piece, graph: FileGraph, limits: Limits, run: rounding.Run, subjects: Mapping[str, Subject]
+    ) -> None:
+        self._piece = piece
+        self._limits = limits
+        self._run = run
+        self._subjects = subjects
+        self.is_half = graph.computes_in_fp16(piece.part)
+        self.dtypes = {name: graph.dtype(name, blob.dtype) for blob, names in piece.bottoms.items() for name in names}
+        self._runner = PartRunner(graph, graph.cut(list(subjects), piece.part.inputs), self.dtypes)
+        self._indices = {blob for blob, role in ports.roles(piece.nodes).items() if role.kind == "index"}
+        self._has_run = False
+        self.has_seen_finite = False
+
+    def feeds(self, bottoms: Mapping[Blob, Array]) -> dict[str, Array]:
+        """The bottoms under every name that the file has for them."""
+        return {name: value for blob, value in bottoms.items() for name in self._piece.bottoms[blob]}
+
+    def run_file(self, bottoms: Mapping[Blob, Array]) -> dict[str, Array]:
+        """The file's values for the subjects.
+
+        Raises:
+            PartError: onnxruntime fails on these bottoms.
+        """
+        return self._runner.run(self.feeds(bottoms))
+
+    def judge(self, probe: Probe) -> dict[str, BlobResult]:
+        """A result for each subject; none if Caffe would refuse the probe.
+
+        Raises:
+            PartError: onnxruntime fails on the very first probe, and so cannot run this part alone.
+        """
+        bottoms = {blob: self._representable(blob, value) for blob, value in probe.bottoms.items()}
+        try:
+            wanted = self._run(bottoms, None)
+        except BridgeError:
+            return {}
+        try:
+            got = self.run_file(bottoms)
+        except PartError as error:
+            if not self._has_run:
+                raise
+            detail = f"onnxruntime cannot run it: {error}"
+            return {name: subject.mismatch(wanted[name], detail) for name, subject in self._subjects.items()}
+        self._has_run = True
+        shake = rounding.FP16_SHAKE if self.is_half else rounding.FP32_SHAKE
+        spread = rounding.Spread(self._piece.nodes, self._run, bottoms, shake)
+        tolerance = self._tolerance(bottoms)
+        return {name: self._compared(name, wanted[name], got[name], tolerance, spread) for name in self._subjects}
+
+    def _representable(self, blob: Blob, value: Array) -> Array:
+        """Both sides get the very same numbers, so that no near-tie can come between them."""
+        if not self.is_half or value.dtype.kind != "f" or blob in self._indices:
+            return value
+        return np.asarray(value.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16), np.float32)
+
+    def _tolerance(self, bottoms: Mapping[Blob, Array]) -> Tolerance:
+        rtol = _HEAVY_RTOL if any(node.layer.is_heavy for node in self._piece.nodes) else _LIGHT_RTOL
+        size = max(map(compare.largest, bottoms.values()), default=0)
+        atol = max(self._limits.atol, _FUNCTION_ERROR if size else 0)
+        if self.is_half:
+            rtol = _HALF_RTOL
+            atol += _SMALL_HALF_ERROR * size * math.sqrt(self._fan_in())
+        return Tolerance(rtol if self._limits.rtol is None else self._limits.rtol, atol, min_cosine=-1)
+
+    def _fan_in(self) -> float:
+        """The most weights that are summed into one value."""
+        heavy = [node for node in self._piece.nodes if node.layer.is_heavy]
+        specs = [spec for node in heavy for spec in node.layer.weights(*(blob.shape for blob in node.bottoms))]
+        return max((spec.fan_in or 1 for spec in specs), default=1)
+
+    def _compared(
+        self, name: str, wanted: Array, got: Array, tolerance: Tolerance, spread: rounding.Spread
+    ) -> BlobResult:
+        subject = self._subjects[name]
+        if subject.holds_boxes or wanted.shape != got.shape:
+            self.has_seen_finite = True
+            return subject.compare(wanted, got, tolerance)
+        # A probe may leave a layer's domain or its type's range, which says nothing of the file.
+        is_in_range = np.abs(wanted) < (LARGEST_HALF if self.is_half else np.inf)
+        self.has_seen_finite |= bool(is_in_range.any()) or not wanted.size
+        if not is_in_range.all():
+            wanted = np.where(is_in_range, wanted, 0)
+            got = np.where(is_in_range, got, 0)
+        # A channel with small weights must not hide behind one with large weights.
+        scales = compare.channel_scales(wanted) if self._piece.has_weights and wanted.ndim > 1 else None
+        judge = partial(subject.compare, wanted, tolerance=tolerance, scales=scales)
+        result = judge(got)
+        if result.passed or subject.kind != "values":
+            return result
+        return spread.excused(result, name, wanted, got, judge)

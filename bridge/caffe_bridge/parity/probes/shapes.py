@@ -1,0 +1,73 @@
+"""The shapes at which a piece is probed."""
+
+import math
+from collections.abc import Sequence
+
+from caffe_bridge.load import ports
+from caffe_bridge.parity.graph import Part
+from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.sizes import BlobShapes
+
+# These ops treat every place of a picture alike, so a small picture shows all that a large one would.
+_SAME_EVERYWHERE = set(
+    "Abs Add BatchNormalization Cast Clip Constant Conv ConvTranspose DequantizeLinear Div Elu Exp Greater Identity "
+    "L2Norm LeakyRelu Log LRN Max Min Mul Neg Pow PRelu QuantizeLinear Relu Sigmoid Softmax Softplus Sqrt Sub Sum "
+    "Tanh".split()
+)
+# These treat every sample alike.
+_SAME_FOR_EACH_SAMPLE = _SAME_EVERYWHERE | {"Flatten", "Gemm"}
+_PLACES_PER_CHANNEL = 16
+_MOST_SHAPES = 8
+
+
+def true_shapes(piece: Piece, reachable: Sequence[BlobShapes]) -> list[BlobShapes]:
+    """The bottoms' shapes at the example, and at enough other sizes that each axis has every remainder."""
+    strides = {2, 3, 4, *piece.part.whole_numbers("strides")} - {0}
+    chosen: list[BlobShapes] = []
+    seen: set[object] = set()
+    for shapes in reachable:
+        own = {blob: shapes[blob] for blob in piece.bottoms}
+        remainders = {
+            (blob, axis, stride, size % stride)
+            for blob, shape in own.items()
+            for axis, size in enumerate(shape)
+            for stride in (strides if axis else [2])
+        }
+        if not chosen or not remainders <= seen:
+            chosen.append(own)
+            seen |= remainders
+    return chosen[: max(_MOST_SHAPES, *strides)]
+
+
+def smaller(piece: Piece, shapes: BlobShapes) -> BlobShapes | None:
+    """Shapes that are cheap to run and still give each channel several values, if the piece allows any."""
+    if len(set(shapes.values())) != 1:
+        return None
+    shape = next(iter(shapes.values()))
+    op_types = set(piece.part.op_types)
+    if table_rows := _rows_of_table(piece):
+        shape = (-(-table_rows // math.prod(shape[1:])), *shape[1:])
+    elif len(shape) >= 2 and op_types <= _SAME_EVERYWHERE:
+        sides = [_smaller_side(side, piece.part) for side in shape[2:]]
+        shape = (-(-_PLACES_PER_CHANNEL // math.prod(sides)), shape[1], *sides)
+    elif len(shape) >= 2 and op_types <= _SAME_FOR_EACH_SAMPLE:
+        shape = (_PLACES_PER_CHANNEL // 2, *shape[1:])
+    else:
+        return None
+    return dict.fromkeys(shapes, shape)
+
+
+def _rows_of_table(piece: Piece) -> int | None:
+    """If the piece only looks rows up in its weights, as Embed does: how many there are."""
+    if not (piece.has_weights and set(piece.part.op_types) <= {"Add", "Cast", "Gather"}):
+        return None
+    return next((role.limits[0] for role in ports.roles(piece.nodes).values() if role.kind == "index"), None)
+
+
+def _smaller_side(side: int, part: Part) -> int:
+    """Room for two whole windows, with the same remainder of every stride."""
+    kernel = max(part.whole_numbers("kernel_shape"), default=1)
+    dilation = max(part.whole_numbers("dilations"), default=1)
+    stride = max(math.lcm(*part.whole_numbers("strides")), 1)
+    least = dilation * (kernel - 1) + 1 + stride
+    return min(side, least + (side - least) % stride)

@@ -1,0 +1,80 @@
+"""A blob under comparison: what it is called, who makes it, and the rule that suits what it holds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from caffe_bridge.core.ports import Kind
+from caffe_bridge.core.weights import Array
+from caffe_bridge.load.net import Node
+from caffe_bridge.parity import boxes, compare
+from caffe_bridge.parity.results import BlobResult, Tolerance
+from caffe_bridge.support.errors import quoted
+
+_ANY_ERROR = Tolerance(math.inf, 0, -1)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`layer` and `made_by` are as in `BlobResult`."""
+
+    blob: str
+    kind: Kind
+    layer: str
+    made_by: str
+
+    @staticmethod
+    def of(blob: str, kind: Kind, makers: Sequence[Node]) -> "Subject":
+        """`makers` is the layer that makes the blob, then any that were folded into it; it is empty if unknown."""
+        if not makers:
+            return Subject(blob, kind, f"output {quoted(blob)}", f"output {quoted(blob)}")
+        head, *folded = makers
+        layer = head.label
+        if folded:
+            layer += f", folded with {', '.join(node.label for node in folded)}"
+        return Subject(blob, kind, layer, f"{quoted(head.name)} ({head.layer.type_name})")
+
+    @property
+    def holds_boxes(self) -> bool:
+        """Whether its rows are detections or regions."""
+        return self.kind in ("detections", "regions")
+
+    def compare(self, wanted: Array, got: Array, tolerance: Tolerance, scales: Array | None = None) -> BlobResult:
+        """Boxes as boxes, indices exactly, and other values within the tolerance."""
+        tables = self._tables(wanted, got)
+        if tables is None:
+            result = compare.values(self.blob, self.layer, wanted, got, tolerance, self.kind == "indices", scales)
+            return replace(result, made_by=self.made_by)
+        result = boxes.matched(self.blob, self.layer, *tables, tolerance)
+        if result.passed and tables[0].size < wanted.size:
+            # The columns after a region's corners hold its score.
+            further = compare.values(self.blob, self.layer, wanted[:, 5:], got[: len(wanted), 5:], tolerance)
+            result = result if further.passed else further
+        return replace(result, shape=wanted.shape, made_by=self.made_by)
+
+    def _tables(self, wanted: Array, got: Array) -> tuple[Array, Array] | None:
+        ours = boxes.table_of(wanted, self.kind)
+        theirs = boxes.table_of(got, self.kind)
+        return None if ours is None or theirs is None else (ours, theirs)
+
+    def measure_noise(self, wanted: Array, got: Array, tolerance: Tolerance) -> BlobResult:
+        """For INT8, where no single value is held to a tolerance: only the cosine, the shape and NaN can fail.
+
+        Boxes are measured by the scores of those that both sides found. The cosine of indices is the share that agree.
+        """
+        if tables := self._tables(wanted, got):
+            result = compare.values(self.blob, self.layer, *boxes.scores_of_same_finds(*tables), _ANY_ERROR)
+            result = replace(result, shape=wanted.shape, boxes=len(boxes.rows(tables[1])))
+        else:
+            result = compare.values(self.blob, self.layer, wanted, got, _ANY_ERROR)
+        if self.kind == "indices" and result.passed and wanted.size:
+            result = replace(result, cosine=float((abs(wanted - got) < 0.5).mean()), snr_db=None)
+        if result.passed and result.cosine < tolerance.min_cosine:
+            result = replace(result, passed=False, detail=compare.low_cosine(result, tolerance))
+        if result.passed and math.isinf(result.max_error):
+            result = replace(result, passed=False, detail="one side has NaN or infinity where the other has not")
+        return replace(result, made_by=self.made_by)
+
+    def mismatch(self, wanted: Array, detail: str) -> BlobResult:
+        """The result where the other side has nothing to compare."""
+        return replace(compare.mismatch(self.blob, self.layer, wanted, detail), made_by=self.made_by)
