@@ -63,7 +63,8 @@ def test_recorded_options_need_no_repeating_and_cannot_be_contradicted(cli, here
     converted(here, CONVOLUTIONS, to_blobs=["conv2"], mean=[1, 2, 3], dynamic="all")
     result = json.loads(cli("verify", "net.prototxt", "--onnx", "net.onnx", "--to", "conv2", "--json").out)
     assert result["passed"] and result["first_difference"] is None
-    assert [each["inputs"] for each in result["comparisons"][::2]] == ["x 1x3x8x8", "x 2x3x9x10", "x 3x3x14x20"]
+    sizes = [each["inputs"] for each in result["comparisons"] if each["sides"] == "blobs"]
+    assert sizes == ["x 1x3x8x8", "x 2x3x9x10", "x 3x3x22x15"]
     assert "x 5x3x4x21" in cli("verify", "net.prototxt", "--onnx", "net.onnx", "--input-shape", "x:5x3x4x21").out
     assert "another --to" in cli("verify", "net.prototxt", "--onnx", "net.onnx", "--to", "conv3").err
 

@@ -12,7 +12,7 @@ from caffe_bridge.core.options import Options
 from caffe_bridge.core.ports import Port
 from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
-from caffe_bridge.load import preprocess
+from caffe_bridge.load import means
 from caffe_bridge.parity.sizes import Sizes
 from caffe_bridge.support.errors import BridgeError, quoted
 
@@ -36,7 +36,7 @@ def options_for(file: OnnxFile, asked: Options, weights: Path | None) -> Options
         if field.name not in _COMPARED_APART
         and getattr(asked, field.name) not in (getattr(default, field.name), getattr(recorded, field.name))
     ]
-    if asked.mean and not _is_same_mean(preprocess.read_mean(asked), file.record.mean):
+    if asked.mean and not _is_same_mean(means.read(asked.mean), file.record.mean):
         contradicted.append("mean")
     if contradicted:
         flag = _FLAGS.get(contradicted[0], f"--{contradicted[0].replace('_', '-')}")

@@ -47,7 +47,7 @@ def settings(block: Fields) -> Iterator[float]:
         for each in value if isinstance(value, tuple) else [value]:
             if isinstance(each, Fields):
                 yield from settings(each)
-            elif type(each) in (int, float):
+            elif isinstance(each, int | float) and not isinstance(each, bool):
                 yield each
 
 
@@ -116,7 +116,7 @@ class Draws:
         if self._piece.last.layer.row_kind:
             # A box grows with the exponential of its offsets, and one huge box would hide the others.
             return [self._sized(-6), self._sized(-2), self._sized(2)]
-        patterns = [
+        patterns: list[tuple[str, Draw]] = [
             self._sized(-20),
             self._sized(6),
             ("negative values", lambda shape: -np.abs(self._signed(shape))),

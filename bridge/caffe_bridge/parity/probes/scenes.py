@@ -119,7 +119,7 @@ class Scenes:
     def _other_evidence(self) -> Iterator[Scene]:
         """A further score for each box, such as RefineDet's objectness, on either side of each landmark."""
         for position in self._further_scores():
-            for landmark in np.float32([each for each in self._landmarks if each > 0]).reshape(-1):
+            for landmark in (np.float32(each) for each in self._landmarks if each > 0):
                 for value in (landmark, np.nextafter(landmark, np.float32(0))):
                     scene = self._scene(f"further evidence of {value:.8g}", self._apart(1))
                     scene.evidence[position][...] = value
@@ -134,7 +134,7 @@ class Scenes:
         """Boxes on a grid that overhangs the picture, of which none touches another."""
         columns = max(math.ceil(math.sqrt(count)), 1)
         cells = np.column_stack(np.divmod(np.arange(count), columns))
-        corners = np.hstack([cells, cells + np.array([0.6, 0.8])])
+        corners: Array = np.hstack([cells, cells + np.array([0.6, 0.8])])
         return corners * _CELL_PIXELS if self._rule.pixel_offset else corners * (1.5 / columns) - 0.1
 
     def _falling(self, count: int) -> Array:
