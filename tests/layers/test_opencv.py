@@ -5,8 +5,26 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.layers.opencv import forward
-from tests.nets import Case, assert_close
+import caffe_bridge
+from tests.layers.family_rows import CHECKED_AGAINST_OPENCV, ROWS
+from tests.layers.opencv import forward, opencv_caffe
+from tests.layers.tools import assert_gives, unary
+from tests.nets import Case, assert_close, both_results, normal
+
+
+@pytest.mark.parametrize("row", CHECKED_AGAINST_OPENCV)
+def test_a_second_implementation_agrees(row, here):
+    (here / "net.prototxt").write_text(ROWS[row])
+    feeds = {name: 3 * normal(*shape) for name, shape in caffe_bridge.inspect("net.prototxt").inputs.items()}
+    wanted = opencv_caffe(here, ROWS[row], feeds)
+    for result in both_results(here, ROWS[row], feeds):
+        assert_close(result["y"], wanted)
+
+
+def test_interp_to_a_second_bottom_is_opencvs_interp_to_that_size(here):
+    x = normal(2, 3, 4, 5)
+    wanted = opencv_caffe(here, unary("Interp", x.shape, "interp_param { height: 7 width: 9 }"), {"x": x})
+    assert_gives(here, ROWS["interp_two_bottoms"], {"x": x, "model": normal(2, 1, 7, 9)}, {"y": wanted})
 
 
 @pytest.mark.parametrize(

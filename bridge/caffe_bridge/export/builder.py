@@ -18,6 +18,8 @@ _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Is
 _INDEX_OPS = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero"}
 # Their first input alone gives the type; the others are indices or sizes.
 _INDEXED = {"Gather", "GatherElements", "GatherND", "Expand", "Reshape", "Slice", "Tile"}
+# Equal constants of up to this many values are stored once.
+_MOST_SHARED = 8
 
 
 @dataclass
@@ -41,12 +43,29 @@ class Op:
     body: Body | None = None
 
     def reads(self) -> list[Value]:
+        """Its inputs, with those that its inner graph takes from outside."""
         inner = [value for op in self.body.ops for value in op.reads()] if self.body else []
         return [*filter(None, self.inputs), *inner]
 
 
 def tensor_type(dtype: str) -> int:
+    """ONNX's number for a NumPy type."""
     return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def _type_givers(op_type: str, inputs: Sequence[Operand]) -> Sequence[Operand]:
+    """The inputs that are of the type in which the op works."""
+    if op_type == "Where":
+        return inputs[1:]
+    return inputs[:1] if op_type in _INDEXED else inputs
+
+
+def _result_type(op_type: str, working: str, attributes: dict[str, Any]) -> str:
+    if op_type == "Cast":
+        return str(onnx.helper.tensor_dtype_to_np_dtype(attributes["to"]).name)
+    if op_type in _COMPARISONS:
+        return "bool"
+    return "int64" if op_type in _INDEX_OPS else working
 
 
 @dataclass
@@ -66,16 +85,15 @@ class Builder:
         return self.ops(op_type, 1, *inputs, **attributes)[0]
 
     def ops(self, op_type: str, outputs: int, *inputs: Operand, **attributes: Any) -> list[Value]:
-        operands = inputs[1:] if op_type == "Where" else inputs[:1] if op_type in _INDEXED else inputs
-        working = next((each.dtype for each in operands if isinstance(each, Value)), self.float_type)
+        typed = (each.dtype for each in _type_givers(op_type, inputs) if isinstance(each, Value))
+        working = next(typed, self.float_type)
         values = [self._operand(each, working) for each in inputs]
-        dtype = "bool" if op_type in _COMPARISONS else "int64" if op_type in _INDEX_OPS else working
-        if op_type == "Cast":
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(attributes["to"]).name
+        dtype = _result_type(op_type, working, attributes)
         folded = folding.fold(op_type, values, attributes) if outputs == 1 else None
         if folded is not None:
             return [self.constant(folded, dtype)]
-        results = [Value(self, "int64" if op_type == "TopK" and index else dtype) for index in range(outputs)]
+        dtypes = [dtype, "int64"] if op_type == "TopK" else [dtype] * outputs
+        results = [Value(self, each) for each in dtypes]
         self.nodes.append(Op(op_type, values, results, attributes, self.layer, self.label))
         return results
 
@@ -98,12 +116,21 @@ class Builder:
             )
         array = np.asarray(values)
         if dtype is None:
-            is_whole = array.dtype.kind in "iu" and not isinstance(values, int)
-            dtype = "bool" if array.dtype.kind == "b" else "int64" if is_whole or not array.size else self.float_type
+            # A lone whole number is meant as an operand of floats, as in `x * 2`.
+            dtype = (
+                self.float_type if isinstance(values, int) and not isinstance(values, bool) else self._type_of(array)
+            )
         with np.errstate(over="ignore"):
             array = array.astype("float32" if dtype == "float16" else dtype)
         value = Value(self, dtype, array.shape, array)
-        return self._constants.setdefault((array.tobytes(), array.shape, dtype), value) if array.size <= 8 else value
+        if array.size > _MOST_SHARED:
+            return value
+        return self._constants.setdefault((array.tobytes(), array.shape, dtype), value)
+
+    def _type_of(self, array: Array) -> str:
+        if array.dtype.kind == "b":
+            return "bool"
+        return "int64" if array.dtype.kind in "iu" or not array.size else self.float_type
 
     def cast(self, value: Size, dtype: str | None = None) -> Value:
         dtype = dtype or self.float_type
@@ -115,7 +142,8 @@ class Builder:
             stays_lazy = not isinstance(value.constant, Weights) or dtype.startswith("float")
             return self.constant(value.constant if stays_lazy else folding.array(value), dtype)
         if (value, dtype) not in self._casts:
-            self._casts[value, dtype] = result = self.op("Cast", value, to=tensor_type(dtype))
+            result = self.op("Cast", value, to=tensor_type(dtype))
+            self._casts[value, dtype] = result
             result.shape = value.shape
             if (value.dtype, dtype) == ("float32", "float16"):
                 self._casts[result, "float32"] = value
@@ -138,7 +166,7 @@ class Builder:
         parts = [
             self.op("Unsqueeze", size, [0]) if isinstance(size, Value) else self.constant([size]) for size in sizes
         ]
-        return self.op("Concat", *parts, axis=0) if parts[1:] else parts[0]
+        return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
 
     def reshape(self, value: Value, sizes: Sequence[Size]) -> Value:
         own = self._sizes.get(value, [])
@@ -161,13 +189,19 @@ class Builder:
         return self.op("Slice", value, self.vector([start]), self.vector([2**31 - 1 if stop is None else stop]), [axis])
 
     def scan(self, step: Step, states: list[Value], sequences: list[Value]) -> tuple[list[Value], Value]:
-        outer = self.nodes, self._casts, self._sizes
-        self.nodes, self._casts, self._sizes = [], {}, {}
+        outer_nodes = self.nodes
+        outer_casts = self._casts
+        outer_sizes = self._sizes
+        self.nodes = []
+        self._casts = {}
+        self._sizes = {}
         inputs = [Value(self, each.dtype) for each in (*states, *sequences)]
         following, output = step(inputs[: len(states)], inputs[len(states) :])
         outputs = [*following, self.op("Identity", output)]
         body = Body(inputs, self.nodes, outputs)
-        self.nodes, self._casts, self._sizes = outer
+        self.nodes = outer_nodes
+        self._casts = outer_casts
+        self._sizes = outer_sizes
         results = [Value(self, each.dtype) for each in outputs]
         attributes = {"num_scan_inputs": len(sequences)}
         self.nodes.append(Op("Scan", [*states, *sequences], results, attributes, self.layer, self.label, body=body))
@@ -183,7 +217,9 @@ class Builder:
         return result
 
     def needed(self, outputs: Sequence[Value]) -> list[Op]:
-        wanted, kept = set(outputs), []
+        """The ops that these values are computed from, in their order."""
+        wanted = set(outputs)
+        kept = []
         for op in reversed(self.nodes):
             if wanted.intersection(op.outputs):
                 wanted.update(op.reads())

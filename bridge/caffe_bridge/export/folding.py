@@ -21,10 +21,12 @@ _MOST_REPEATED = 2**16
 
 
 def array(value: Value) -> Array:
+    """A constant's values."""
     return value.constant.array() if isinstance(value.constant, Weights) else np.asarray(value.constant)
 
 
 def fold(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any]) -> Array | None:
+    """The op's result, or None if it has to be left to run time."""
     if op_type not in _FOLDABLE or any(each is not None and each.constant is None for each in inputs):
         return None
     feeds = {f"input{index}": array(each) for index, each in enumerate(inputs) if each is not None}
@@ -33,7 +35,7 @@ def fold(op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any
 
     from onnx.reference import ReferenceEvaluator
 
-    names = [f"input{index}" * (each is not None) for index, each in enumerate(inputs)]
+    names = ["" if each is None else f"input{index}" for index, each in enumerate(inputs)]
     node = onnx.helper.make_node(op_type, names, ["output"], **attributes)
     graph = onnx.helper.make_graph(
         [node], "fold", [onnx.ValueInfoProto(name=name) for name in feeds], [onnx.ValueInfoProto(name="output")]

@@ -14,13 +14,13 @@ _REDUCTIONS = {"ReduceSum", "ReduceL1", "ReduceSumSquare", "ReduceMean"}
 
 
 def rewrite(model: onnx.ModelProto, constants: dict[str, Value]) -> dict[str, Value]:
-    """Gives the constants that the model still reads."""
+    """Rewrite the model in place, and return the constants that it still reads."""
     custom_ops.resolve(model)
     nodes: list[onnx.NodeProto] = []
     for node in model.graph.node:
         attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
         axes = attributes.get("axes", [])
-        if node.op_type == "ReduceSum" and node.input[1:] and node.input[1] in constants:
+        if node.op_type == "ReduceSum" and len(node.input) > 1 and node.input[1] in constants:
             axes = folding.array(constants[node.input[1]]).tolist()
         if node.op_type in _REDUCTIONS and len(axes) > 1:
             nodes += _one_axis_at_a_time(node, axes, attributes.get("keepdims", 1))
@@ -47,15 +47,19 @@ def _constant(node: onnx.NodeProto, ending: str, values: list[int]) -> onnx.Node
 
 def _one_axis_at_a_time(node: onnx.NodeProto, axes: list[int], keepdims: int) -> Iterator[onnx.NodeProto]:
     """OpenCV 4 sums the wrong values over several axes."""
-    source, op_type = node.input[0], node.op_type
+    source = node.input[0]
+    op_type = node.op_type
     for axis in sorted(axes, reverse=True):
         ending = "" if axis == min(axes) else f"/over_axis_{axis}"
         if op_type == "ReduceSum":
-            yield (constant := _constant(node, f"/axis_{axis}", [axis]))
+            constant = _constant(node, f"/axis_{axis}", [axis])
+            yield constant
             yield _part(node, op_type, [source, constant.output[0]], ending, keepdims=keepdims)
         else:
             yield _part(node, op_type, [source], ending, axes=[axis], keepdims=keepdims)
-        source, op_type = node.output[0] + ending, "ReduceMean" if op_type == "ReduceMean" else "ReduceSum"
+        source = node.output[0] + ending
+        # Only the first step squares its values or takes their magnitudes.
+        op_type = "ReduceMean" if op_type == "ReduceMean" else "ReduceSum"
 
 
 def _padded_first(node: onnx.NodeProto, attributes: dict[str, Any]) -> list[onnx.NodeProto]:

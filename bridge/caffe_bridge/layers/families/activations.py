@@ -1,11 +1,12 @@
 """Activations, and the other layers that map each value by a fixed rule."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import numpy as np
 
-from caffe_bridge.caffe.blocks import Engine, Filler, Phase
-from caffe_bridge.caffe.fields import Fields
+from caffe_bridge.caffe.blocks import Filler, Phase
+from caffe_bridge.caffe.fields import Fields, Ignored, SwitchedOff
 from caffe_bridge.core.shapes import Shape, axis_index, fixed, require_rank
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import Bounded, Elementwise, Layer, WeightSpec
@@ -30,11 +31,12 @@ def lower_softplus(g: Graph, x: Value) -> Value:
 
 
 class EngineOnly(Fields):
-    engine: Engine = Engine.DEFAULT
+    """A block whose one field chooses a library, which any block may do."""
 
 
-class ReLUParameter(EngineOnly):
+class ReLUParameter(Fields):
     negative_slope: float = 0
+    fuse: Annotated[bool, SwitchedOff("leaves its work to the layer before it, in Intel's Caffe")] = False
 
 
 def _leaky(x: Array, slope: Array | float) -> Array:
@@ -43,6 +45,11 @@ def _leaky(x: Array, slope: Array | float) -> Array:
 
 @register
 class ReLU(Elementwise):
+    """y = max(x, 0) + negative_slope * min(x, 0).
+
+    Defined in src/caffe/layers/relu_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "ReLU"
     relu_param: ReLUParameter
 
@@ -56,6 +63,11 @@ class ReLU(Elementwise):
 
 @register
 class ReLU6(Elementwise):
+    """y = min(max(x, 0) + negative_slope * min(x, 0), 6).
+
+    Defined in src/caffe/layers/relu6_layer.cpp of eric612/MobileNet-YOLO.
+    """
+
     type_name = "ReLU6"
     fork = "eric612/MobileNet-YOLO"
     relu6_param: ReLUParameter
@@ -75,6 +87,11 @@ class PReLUParameter(Fields):
 
 @register
 class PReLU(Layer):
+    """y = max(x, 0) + slope * min(x, 0), with a stored slope for each channel or one for all.
+
+    Defined in src/caffe/layers/prelu_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "PReLU"
     prelu_param: PReLUParameter
 
@@ -95,22 +112,34 @@ class PReLU(Layer):
 
 class ELUParameter(Fields):
     alpha: float = 1
+    lambda_: float = 1
 
 
 @register
 class ELU(Elementwise):
+    """y = lambda * (max(x, 0) + alpha * (exp(min(x, 0)) - 1)). Only NVIDIA's Caffe has `lambda`.
+
+    Defined in src/caffe/layers/elu_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "ELU"
     elu_param: ELUParameter
 
     def apply(self, x: Array) -> Array:
-        return np.asarray(np.maximum(x, 0) + self.elu_param.alpha * np.expm1(np.minimum(x, 0)))
+        p = self.elu_param
+        return np.asarray(p.lambda_ * (np.maximum(x, 0) + p.alpha * np.expm1(np.minimum(x, 0))))
 
     def emit(self, g: Graph, x: Value) -> Value:
-        return g.op("Elu", x, alpha=float(self.elu_param.alpha))
+        return g.op("Elu", x, alpha=float(self.elu_param.alpha)) * self.elu_param.lambda_
 
 
 @register
 class Sigmoid(Elementwise, Bounded):
+    """y = 1 / (1 + exp(-x)).
+
+    Defined in src/caffe/layers/sigmoid_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Sigmoid"
     sigmoid_param: EngineOnly
 
@@ -123,6 +152,11 @@ class Sigmoid(Elementwise, Bounded):
 
 @register
 class TanH(Elementwise, Bounded):
+    """y = tanh(x).
+
+    Defined in src/caffe/layers/tanh_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "TanH"
     tanh_param: EngineOnly
 
@@ -139,6 +173,11 @@ class SwishParameter(Fields):
 
 @register
 class Swish(Elementwise):
+    """y = x * sigmoid(beta * x).
+
+    Defined in src/caffe/layers/swish_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Swish"
     swish_param: SwishParameter
 
@@ -151,6 +190,11 @@ class Swish(Elementwise):
 
 @register
 class AbsVal(Elementwise):
+    """y = abs(x).
+
+    Defined in src/caffe/layers/absval_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "AbsVal"
 
     def apply(self, x: Array) -> Array:
@@ -162,7 +206,10 @@ class AbsVal(Elementwise):
 
 @register
 class BNLL(Elementwise):
-    """log(1 + exp(x)), safe from overflow."""
+    """y = log(1 + exp(x)), safe from overflow.
+
+    Defined in src/caffe/layers/bnll_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "BNLL"
 
@@ -180,11 +227,17 @@ class ClipParameter(Fields):
 
 @register
 class Clip(Elementwise):
+    """y = min(max(x, `min`), `max`).
+
+    Defined in src/caffe/layers/clip_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Clip"
     clip_param: ClipParameter
 
     def check(self) -> None:
-        low, high = self.clip_param.min, self.clip_param.max
+        low = self.clip_param.min
+        high = self.clip_param.max
         require(low is not None and high is not None and low <= high, "clip_param needs a min, and a max not below it")
 
     def apply(self, x: Array) -> Array:
@@ -200,7 +253,10 @@ class ThresholdParameter(Fields):
 
 @register
 class Threshold(Elementwise, Bounded):
-    """1 where x is above the threshold, else 0."""
+    """y = 1 where x is above the threshold, and 0 elsewhere.
+
+    Defined in src/caffe/layers/threshold_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Threshold"
     threshold_param: ThresholdParameter
@@ -222,11 +278,15 @@ class DropoutParameter(Fields):
     dropout_ratio: float = 0.5
     scale_train: bool = True
     sample_weights_test: bool = False
+    random_seed: Ignored
 
 
 @register
 class Dropout(Elementwise):
-    """The identity at test time, but for Fast R-CNN's `scale_train: false`."""
+    """y = x at test time. With Fast R-CNN's `scale_train: false`, y = (1 - dropout_ratio) * x.
+
+    Defined in src/caffe/layers/dropout_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Dropout"
     limits = "Refused where it stays random at test time"
@@ -240,21 +300,29 @@ class Dropout(Elementwise):
 
     @property
     def factor(self) -> float:
+        """What the lowering multiplies by."""
         return 1 if self.dropout_param.scale_train else 1 - self.dropout_param.dropout_ratio
 
     def apply(self, x: Array) -> Array:
-        return x if self.factor == 1 else x * self.factor
+        p = self.dropout_param
+        return x if p.scale_train else x * (1 - p.dropout_ratio)
 
     def emit(self, g: Graph, x: Value) -> Value:
         return x * self.factor
 
 
-class SoftmaxParameter(EngineOnly):
+class SoftmaxParameter(Fields):
     axis: int = 1
+    scaling_temperature: Annotated[float, SwitchedOff("divides the scores first, in DeepDetect's Caffe")] = 1
 
 
 @register
 class Softmax(Bounded):
+    """y = exp(x) / sum(exp(x)), along `axis` alone.
+
+    Defined in src/caffe/layers/softmax_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Softmax"
     softmax_param: SoftmaxParameter
 

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,7 +10,7 @@ from caffe_bridge.caffe.blocks import Filler
 from caffe_bridge.caffe.fields import Fields
 from caffe_bridge.core.shapes import Shape, axis_index, fixed, require_equal, require_rank, show
 from caffe_bridge.core.weights import Array, Weights
-from caffe_bridge.layers.base import MANY, Bounded, Elementwise, Layer, Role, WeightSpec
+from caffe_bridge.layers.base import MANY, Elementwise, Layer, Role, WeightSpec
 from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import require
@@ -25,7 +24,10 @@ class PowerParameter(Fields):
 
 @register
 class Power(Elementwise):
-    """(shift + scale * x) ^ power; a constant, even for NaN, where scale * power is 0."""
+    """y = (shift + scale * x) ^ power. Where scale * power is 0 it is a constant, even for NaN.
+
+    Defined in src/caffe/layers/power_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Power"
     power_param: PowerParameter
@@ -37,73 +39,20 @@ class Power(Elementwise):
         return np.asarray((x * p.scale + p.shift) ** np.float32(p.power))
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        p, x = self.power_param, bottoms[0]
+        p = self.power_param
+        [x] = bottoms
         base = g.full(g.sizes(x), p.shift) if p.scale * p.power == 0 else x * p.scale + p.shift
         return [base if p.power == 1 else g.op("Pow", base, p.power)]
 
     def roles(self, *bottoms: Shape) -> dict[int, Role]:
-        return {0: Role("positive")} if self.power_param.power % 1 or self.power_param.power < 0 else {}
+        is_root_or_inverse = self.power_param.power % 1 or self.power_param.power < 0
+        return {0: Role("positive")} if is_root_or_inverse else {}
 
     def needs_fp32(self) -> bool:
         return self.power_param.power != 1
 
     def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return any(wide_bottoms) or not 0 <= self.power_param.power <= 1
-
-
-class BaseParameter(Fields):
-    base: float = -1
-    scale: float = 1
-    shift: float = 0
-
-    def log_of_base(self) -> float:
-        require(self.base == -1 or self.base > 0, f"base must be above 0, or -1 for e, not {self.base:g}")
-        return 1 if self.base == -1 else math.log(self.base)
-
-
-@register
-class Exp(Elementwise):
-    """base ^ (shift + scale * x)."""
-
-    type_name = "Exp"
-    exp_param: BaseParameter
-
-    def check(self) -> None:
-        self.exp_param.log_of_base()
-
-    def apply(self, x: Array) -> Array:
-        p = self.exp_param
-        return np.asarray(np.power(math.e if p.base == -1 else p.base, p.shift + p.scale * x.astype(np.float64)))
-
-    def emit(self, g: Graph, x: Value) -> Value:
-        p = self.exp_param
-        return g.op("Exp", x * (p.scale * p.log_of_base()) + p.shift * p.log_of_base())
-
-    def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
-        return True
-
-
-@register
-class Log(Elementwise, Bounded):
-    """log_base(shift + scale * x)."""
-
-    type_name = "Log"
-    log_param: BaseParameter
-
-    def check(self) -> None:
-        require(self.log_param.log_of_base(), "base must not be 1")
-
-    def apply(self, x: Array) -> Array:
-        return np.asarray(np.log(x * self.log_param.scale + self.log_param.shift) / self.log_param.log_of_base())
-
-    def emit(self, g: Graph, x: Value) -> Value:
-        return g.op("Log", x * self.log_param.scale + self.log_param.shift) * (1 / self.log_param.log_of_base())
-
-    def roles(self, *bottoms: Shape) -> dict[int, Role]:
-        return {0: Role("positive")}
-
-    def needs_fp32(self) -> bool:
-        return True
 
 
 class EltwiseOp(enum.Enum):
@@ -120,7 +69,11 @@ class EltwiseParameter(Fields):
 
 @register
 class Eltwise(Layer):
-    """`coeff` weights a SUM, is an error for PROD, and is ignored by MAX."""
+    """y = the SUM, PROD or MAX of bottoms of one shape. `coeff` weights a SUM, is an error for PROD, and is ignored by
+    MAX.
+
+    Defined in src/caffe/layers/eltwise_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Eltwise"
     bottom_count = (2, MANY)
@@ -147,7 +100,8 @@ class Eltwise(Layer):
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         if self.is_sum:
-            return [functools.reduce(np.add, (x if c == 1 else c * x for c, x in zip(self.coefficients, bottoms)))]
+            terms = (x if coeff == 1 else coeff * x for coeff, x in zip(self.coefficients, bottoms))
+            return [functools.reduce(np.add, terms)]
         return [functools.reduce(np.multiply if self.is_product else np.maximum, bottoms)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
@@ -164,7 +118,7 @@ class Eltwise(Layer):
     def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         if not self.is_product:
             return any(wide_bottoms)
-        # A blob times itself starts a norm; a plain blob times a wide one ends it.
+        # A blob times itself starts a norm; a small blob times a large one ends it.
         return all(wide_bottoms) or len(set(self.site.bottoms)) < len(wide_bottoms)
 
 
@@ -203,10 +157,6 @@ class AlignedOperand(Layer):
     def operand_shape(self, *bottoms: Shape) -> tuple[int, ...]:
         return tuple(fixed(bottoms[0][axis], f"axis {axis} of its bottom") for axis in self.span(*bottoms))
 
-    def trailing_axes(self, *bottoms: Shape) -> int:
-        span = self.span(*bottoms)
-        return len(bottoms[0]) - span.stop if span else 0
-
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         span = self.span(*bottoms)
         if len(bottoms) == 2:
@@ -214,13 +164,18 @@ class AlignedOperand(Layer):
         return [bottoms[0]]
 
     def array_operands(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        ones = (1,) * self.trailing_axes(*(bottom.shape for bottom in bottoms))
-        return [operand.reshape(operand.shape + ones) for operand in bottoms[1:] + weights]
+        x = bottoms[0]
+        operands = []
+        for operand in (*bottoms[1:], *weights):
+            inner_axes = x.ndim - self.block.axis % x.ndim - operand.ndim if operand.ndim else 0
+            operands.append(operand.reshape(operand.shape + (1,) * inner_axes))
+        return operands
 
     def graph_operands(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        ones = [1] * self.trailing_axes(*(bottom.known_shape for bottom in bottoms))
-        given = [g.reshape(bottom, [0] * bottom.rank + ones) for bottom in bottoms[1:]]
-        return given + [g.constant(stored.reshape(*stored.shape, *ones)) for stored in weights]
+        span = self.span(*(bottom.known_shape for bottom in bottoms))
+        ones = [1] * (bottoms[0].rank - span.stop) if span else []
+        fed = [g.reshape(bottom, [0] * bottom.rank + ones) for bottom in bottoms[1:]]
+        return fed + [g.constant(stored.reshape(*stored.shape, *ones)) for stored in weights]
 
     def per_channel(self, bottom: Shape, weights: list[Weights]) -> list[Array] | None:
         """The stored operands, one value a channel, where that is all that they hold."""
@@ -236,6 +191,11 @@ class AlignedOperand(Layer):
 
 @register
 class Scale(AlignedOperand):
+    """y = scale * x + bias. The scale is stored or is a second bottom, and lines up with x from `axis` on.
+
+    Defined in src/caffe/layers/scale_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Scale"
     scale_param: ScaleParameter
 
@@ -244,7 +204,8 @@ class Scale(AlignedOperand):
         return self.scale_param
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        p, specs = self.scale_param, []
+        p = self.scale_param
+        specs = []
         if len(bottoms) == 1:
             specs.append(WeightSpec(self.operand_shape(*bottoms), p.filler or Filler(value=1), typical=1))
         if p.bias_term:
@@ -261,7 +222,10 @@ class Scale(AlignedOperand):
 
     def channel_affine(self, bottom: Shape, weights: list[Weights]) -> tuple[Array, Array] | None:
         operands = self.per_channel(bottom, weights)
-        return None if operands is None else (operands[0], operands[1] if operands[1:] else np.zeros_like(operands[0]))
+        if operands is None:
+            return None
+        scale = operands[0]
+        return scale, operands[1] if self.scale_param.bias_term else np.zeros_like(scale)
 
     def may_exceed_fp16(self, top: int, wide_bottoms: Sequence[bool]) -> bool:
         return wide_bottoms[0] or len(set(self.site.bottoms)) < len(wide_bottoms)
@@ -269,6 +233,11 @@ class Scale(AlignedOperand):
 
 @register
 class Bias(AlignedOperand):
+    """y = x + bias. The bias is stored or is a second bottom, and lines up with x from `axis` on.
+
+    Defined in src/caffe/layers/bias_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Bias"
     bias_param: BiasParameter
 
@@ -277,7 +246,9 @@ class Bias(AlignedOperand):
         return self.bias_param
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        return [] if bottoms[1:] else [WeightSpec(self.operand_shape(*bottoms), self.bias_param.filler or Filler())]
+        if len(bottoms) == 2:
+            return []
+        return [WeightSpec(self.operand_shape(*bottoms), self.bias_param.filler or Filler())]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         return [bottoms[0] + self.array_operands(bottoms, weights)[0]]
@@ -292,7 +263,10 @@ class Bias(AlignedOperand):
 
 @register
 class Axpy(Layer):
-    """a * x + y, with one `a` for each sample and channel."""
+    """y = a * x + b for the bottoms a, x and b, with one a for each sample and channel.
+
+    Defined in src/caffe/layers/axpy_layer.cpp of hujie-frank/SENet.
+    """
 
     type_name = "Axpy"
     fork = "hujie-frank/SENet"

@@ -1,17 +1,16 @@
 """Convolution, its transpose, and the forks' variants of it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
-from caffe_bridge.caffe.blocks import Filler
-from caffe_bridge.caffe.fields import Fields, UInt
-from caffe_bridge.core.shapes import Shape, axis_index, example, examples, fixed, require_equal
+from caffe_bridge.core.shapes import Shape, example, examples, fixed, require_equal
 from caffe_bridge.core.weights import Array, Weights
-from caffe_bridge.layers.base import MANY, Layer, WeightSpec
+from caffe_bridge.layers.base import MANY, WeightSpec
 from caffe_bridge.layers.families.inner_product import absorbed_bias
-from caffe_bridge.layers.families.windows import NdWindowFields, Window, WindowFields, trailing
+from caffe_bridge.layers.families.sliding import ConvolutionParameter, NdConvolutionParameter, Sliding, slid_sizes
+from caffe_bridge.layers.families.windows import Window, trailing
 from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import require
@@ -20,55 +19,14 @@ from caffe_bridge.support.errors import require
 _BAND_VALUES = 2**24
 
 
-class FilterFields(Fields):
-    num_output: UInt = 0
-    bias_term: bool = True
-    group: UInt = 1
-    weight_filler: Filler
-    bias_filler: Filler
-    axis: int = 1
-
-    def window(self, axes: int) -> Window:
-        raise NotImplementedError
-
-
-class ConvolutionParameter(WindowFields, FilterFields):
-    kernel_size: tuple[UInt, ...] = ()
-    stride: tuple[UInt, ...] = ()
-    pad: tuple[UInt, ...] = ()
-    dilation: tuple[UInt, ...] = ()
-    force_nd_im2col: bool = False
-
-    def window(self, axes: int) -> Window:
-        return self.sizes(axes, self.kernel_size, self.stride, self.pad, self.dilation)
-
-
-class NdConvolutionParameter(NdWindowFields, FilterFields):
-    pass
-
-
-def _slid_sizes(inputs: Shape, window: Window) -> Shape:
-    outputs = tuple((n + (2 * p - e + s)) // s for n, p, e, s in zip(inputs, window.pad, window.extent, window.stride))
-    window.require_fit(inputs, outputs)
-    return outputs
-
-
-class Sliding(Layer):
-    """Axes before `axis` are batch, and those after it are spatial."""
-
-    convolution_param: FilterFields
-
-    def layout(self, bottom: Shape) -> tuple[int, Window]:
-        axis = axis_index(self.convolution_param.axis, bottom)
-        return axis, self.convolution_param.window(len(bottom) - axis - 1)
-
-    def mixed_axes(self, bottom: Shape) -> Iterable[int]:
-        return range(self.convolution_param.axis % len(bottom), len(bottom))
-
-
 @register
 class Convolution(Sliding):
-    """Weights of [out, in / group, *kernel]. Several pairs of bottom and top share them."""
+    """y = W * x + b over each window, and size = (n + 2 * pad - extent) / stride + 1, rounded towards zero. So a kernel
+    that exceeds its input by less than the stride gives one output. Weights are [out, in / group, *kernel], and several
+    pairs of bottom and top share them. DeepLab's `hole` is read as `dilation`.
+
+    Defined in src/caffe/layers/conv_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Convolution"
     limits = "TensorRT builds up to three spatial axes"
@@ -80,7 +38,7 @@ class Convolution(Sliding):
         return self.convolution_param.num_output, self.convolution_param.group
 
     def output_sizes(self, inputs: Shape, window: Window) -> Shape:
-        return _slid_sizes(inputs, window)
+        return slid_sizes(inputs, window)
 
     def filters(self, channels: int, window: Window) -> WeightSpec:
         outputs, groups = self.outputs_and_groups(channels)
@@ -97,16 +55,18 @@ class Convolution(Sliding):
         outputs, groups = self.outputs_and_groups(channels)
         require(outputs, "convolution_param needs a num_output above 0")
         require(
-            groups and channels % groups == 0 == outputs % groups,
+            groups and channels % groups == 0 and outputs % groups == 0,
             f"group {groups} must divide both its {channels} input channels and its {outputs} outputs",
         )
         return [(*first[:axis], outputs, *self.output_sizes(first[axis + 1 :], window))] * len(bottoms)
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        p, (axis, window) = self.convolution_param, self.layout(bottoms[0])
+        p = self.convolution_param
+        axis, window = self.layout(bottoms[0])
         channels = example(bottoms[0][axis])
         bias = WeightSpec((self.outputs_and_groups(channels)[0],), p.bias_filler)
-        return [self.filters(channels, window), bias][: 1 + p.bias_term]
+        filters = self.filters(channels, window)
+        return [filters, bias] if p.bias_term else [filters]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         axis, window = self.layout(bottoms[0].shape)
@@ -114,7 +74,7 @@ class Convolution(Sliding):
         for x in bottoms:
             images = x.reshape(-1, *x.shape[axis:])
             y = self.slide(images, weights[0], window, examples(self.output_sizes(images.shape[2:], window)))
-            if weights[1:]:
+            if self.convolution_param.bias_term:
                 y += weights[1].reshape(-1, *[1] * len(window.kernel))
             tops.append(y.reshape(x.shape[:axis] + y.shape[1:]))
         return tops
@@ -122,7 +82,8 @@ class Convolution(Sliding):
     def slide(self, x: Array, filters: Array, window: Window, sizes: tuple[int, ...]) -> Array:
         """Caffe's way: unroll the windows into columns, then one matrix product for each group."""
         outputs, groups = self.outputs_and_groups(x.shape[1])
-        matrices, axes = filters.reshape(groups, outputs // groups, -1), len(sizes)
+        matrices = filters.reshape(groups, outputs // groups, -1)
+        axes = len(sizes)
         if not sizes:
             return np.asarray(matrices @ x.reshape(len(x), groups, -1, 1)).reshape(len(x), outputs)
         unrolled = np.moveaxis(window.views(x, sizes), range(2, 2 + axes), range(-axes, 0))
@@ -138,21 +99,27 @@ class Convolution(Sliding):
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         axis, window = self.layout(bottoms[0].known_shape)
         outputs, groups = self.outputs_and_groups(example(bottoms[0].known_shape[axis]))
+        bottoms = [self.lower_room_for_one_window(g, x) for x in bottoms]
         if axis == 1 and window.kernel:
             return [self.emit(g, x, weights, window, groups) for x in bottoms]
         # ONNX wants exactly one batch axis and at least one spatial one.
-        unit = [] if window.kernel else [1]
-        weights = [weights[0].reshape(*weights[0].shape, *unit), *weights[1:]]
+        added_axis = [] if window.kernel else [1]
+        if added_axis:
+            window = Window((1,), (1,), (0,), (1,))
+        weights = [weights[0].reshape(*weights[0].shape, *added_axis), *weights[1:]]
         tops = []
         for x in bottoms:
             sizes = g.sizes(x)
-            images = g.reshape(x, [-1, *sizes[axis:], *unit])
-            y = self.emit(g, images, weights, Window((1,), (1,), (0,), (1,)) if unit else window, groups)
-            rest = g.vector([outputs]) if unit else g.op("Shape", y, start=1)
-            tops.append(g.op("Reshape", y, g.op("Concat", g.vector(sizes[:axis]), rest, axis=0) if axis else rest))
+            images = g.reshape(x, [-1, *sizes[axis:], *added_axis])
+            y = self.emit(g, images, weights, window, groups)
+            shape = g.vector([outputs]) if added_axis else g.op("Shape", y, start=1)
+            if axis:
+                shape = g.op("Concat", g.vector(sizes[:axis]), shape, axis=0)
+            tops.append(g.op("Reshape", y, shape))
         return tops
 
     def emit(self, g: Graph, x: Value, weights: list[Weights], window: Window, groups: int) -> Value:
+        """The ONNX node, for a bottom with one batch axis."""
         return g.op("Conv", x, *weights, **_attributes(window), group=groups)
 
     def filter_factors(self, filters: Weights, scale: Array) -> Array:
@@ -174,9 +141,21 @@ def _attributes(window: Window) -> dict[str, tuple[int, ...]]:
     }
 
 
+def _landing(inputs: int, outputs: int, stride: int, shift: int) -> tuple[slice, slice]:
+    """Input i lands on output i * stride + shift. These are the inputs that land inside, and where they do."""
+    first = max(0, -(shift // stride))
+    count = max(0, min(inputs, (outputs - 1 - shift) // stride + 1) - first)
+    start = first * stride + shift
+    return slice(first, first + count), slice(start, start + count * stride, stride)
+
+
 @register
 class Deconvolution(Convolution):
-    """The transpose of a convolution. Weights of [in, out / group, *kernel]."""
+    """The transpose of a convolution: size = stride * (n - 1) + extent - 2 * pad. Weights are [in, out / group,
+    *kernel].
+
+    Defined in src/caffe/layers/deconv_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Deconvolution"
 
@@ -195,19 +174,21 @@ class Deconvolution(Convolution):
     def slide(self, x: Array, filters: Array, window: Window, sizes: tuple[int, ...]) -> Array:
         """Caffe's way: one matrix product for each group, then each column is added back into its window."""
         outputs, groups = self.outputs_and_groups(x.shape[1])
-        depth, inputs = x.shape[1] // groups, x.shape[2:]
-        columns = filters.reshape(groups, depth, -1).swapaxes(1, 2) @ x.reshape(
-            len(x), groups, depth, math.prod(inputs)
-        )
+        depth = x.shape[1] // groups
+        inputs = x.shape[2:]
+        matrices = filters.reshape(groups, depth, -1).swapaxes(1, 2)
+        columns = matrices @ x.reshape(len(x), groups, depth, math.prod(inputs))
         columns = columns.reshape(len(x), outputs, *window.kernel, *inputs)
-        y = np.zeros((len(x), outputs, *(size + 2 * pad for size, pad in zip(sizes, window.pad))), np.float32)
+        y = np.zeros((len(x), outputs, *sizes), np.float32)
         for tap in np.ndindex(*window.kernel):
-            places = (
-                slice(t * d, t * d + (n - 1) * s + 1, s)
-                for t, d, n, s in zip(tap, window.dilation, inputs, window.stride)
-            )
-            trailing(y, places)[...] += columns[(slice(None), slice(None), *tap)]
-        return trailing(y, (slice(pad, pad + size) for size, pad in zip(sizes, window.pad)))
+            shifts = [t * dilation - pad for t, dilation, pad in zip(tap, window.dilation, window.pad)]
+            pairs = [_landing(*axis) for axis in zip(inputs, sizes, window.stride, shifts)]
+            column = columns[(slice(None), slice(None), *tap)]
+            trailing(y, [target for _, target in pairs])[...] += trailing(column, [source for source, _ in pairs])
+        return y
+
+    def lower_room_for_one_window(self, g: Graph, x: Value) -> Value:
+        return x
 
     def emit(self, g: Graph, x: Value, weights: list[Weights], window: Window, groups: int) -> Value:
         if max(window.stride) > 1 and max(window.dilation) > 1:
@@ -226,7 +207,10 @@ class Deconvolution(Convolution):
 
 @register
 class DepthwiseConvolution(Convolution):
-    """A Convolution under another name; it obeys `group`."""
+    """y = W * x + b. It is a Convolution under another name, and obeys `group`.
+
+    Defined in src/caffe/layers/depthwise_conv_layer.cpp of eric612/MobileNet-YOLO.
+    """
 
     type_name = "DepthwiseConvolution"
     fork = "eric612/MobileNet-YOLO"
@@ -234,7 +218,10 @@ class DepthwiseConvolution(Convolution):
 
 @register
 class ConvolutionDepthwise(Convolution):
-    """One filter a channel; `num_output` and `group` are ignored."""
+    """y[c] = W[c] * x[c] + b[c], with one filter for each channel. `num_output` and `group` are ignored.
+
+    Defined in src/caffe/layers/conv_dw_layer.cpp of BVLC/caffe in pull request 5665.
+    """
 
     type_name = "ConvolutionDepthwise"
     fork = "BVLC pull request 5665"
@@ -245,42 +232,11 @@ class ConvolutionDepthwise(Convolution):
 
 @register
 class NdConvolution(Convolution):
+    """y = W * x + b over any number of axes, with the window given as `kernel_shape`, `stride_shape` and `pad_shape`.
+
+    Defined in src/caffe/layers/cudnn_ndconv_layer.cpp of chuckcho/video-caffe.
+    """
+
     type_name = "NdConvolution"
     fork = "chuckcho/video-caffe"
     convolution_param: NdConvolutionParameter  # type: ignore[assignment]
-
-
-@register
-class Im2col(Sliding):
-    """Each window becomes channels, ordered by channel and then by place in the kernel."""
-
-    type_name = "Im2col"
-    convolution_param: ConvolutionParameter
-
-    def shapes(self, *bottoms: Shape) -> list[Shape]:
-        (axis, window), bottom = self.layout(bottoms[0]), bottoms[0]
-        require(window.kernel, "it needs at least one spatial axis after `axis`")
-        return [(*bottom[:axis], bottom[axis] * math.prod(window.kernel), *_slid_sizes(bottom[axis + 1 :], window))]
-
-    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        x, (axis, window) = bottoms[0], self.layout(bottoms[0].shape)
-        top, axes = examples(self.shapes(x.shape)[0]), len(window.kernel)
-        views = window.views(x.reshape(-1, *x.shape[axis:]), top[axis + 1 :])
-        return [np.moveaxis(views, range(2, 2 + axes), range(-axes, 0)).reshape(top)]
-
-    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        x, (axis, window) = bottoms[0], self.layout(bottoms[0].known_shape)
-        sizes, unpadded = g.sizes(x), [0] * (axis + 1)
-        padded = g.op("Pad", x, [*unpadded, *window.pad] * 2) if any(window.pad) else x
-        outputs = [
-            (n + (2 * p - e + s)) // s
-            for n, p, e, s in zip(sizes[axis + 1 :], window.pad, window.extent, window.stride)
-        ]
-        for index in reversed(range(len(outputs))):
-            taps = np.arange(window.kernel[index])[:, None] * window.dilation[index]
-            padded = g.op(
-                "Gather", padded, g.arange(outputs[index], "int64") * window.stride[index] + taps, axis=axis + 1 + index
-            )
-        pairs = range(axis + 1, axis + 1 + 2 * len(outputs))
-        ordered = g.op("Transpose", padded, perm=[*range(axis + 1), *pairs[::2], *pairs[1::2]])
-        return [g.reshape(ordered, [*sizes[:axis], sizes[axis] * math.prod(window.kernel), *outputs])]

@@ -1,5 +1,6 @@
 """Layers that find indices or follow them. Caffe holds every index as a float."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -19,13 +20,14 @@ from caffe_bridge.core.shapes import (
 )
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import MANY, Layer, Role, WeightSpec
-from caffe_bridge.layers.families.layout import lower_reversed, resized
-from caffe_bridge.layers.graph import Graph, Value, product
+from caffe_bridge.layers.families.ranking import MOST_RANKED, lower_best_places, lower_last_maximum
+from caffe_bridge.layers.graph import Graph, Size, Value, product
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import Refusal, require
 
 
 def checked_indices(values: Array, limit: int, what: str) -> Array:
+    """The values as whole numbers, refusing any that is not an index below `limit`."""
     outside = values[~((values > -1) & (values < limit))]
     if outside.size:
         raise Refusal(f"its {what} holds {outside.flat[0]:g}, outside 0 to {limit - 1}; check the input")
@@ -40,24 +42,38 @@ class ArgMaxParameter(Fields):
 
 @register
 class ArgMax(Layer):
-    """The best `top_k`, best first; a tie goes to the highest index. With no `axis`, over each whole sample."""
+    """y = the indices of the `top_k` largest values, best first, along `axis` or else over each whole sample. A tie
+    goes to the highest index.
+
+    Defined in src/caffe/layers/argmax_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "ArgMax"
-    limits = "TensorRT builds `top_k` up to 3840"
+    limits = f"TensorRT builds `top_k` up to {MOST_RANKED}"
     argmax_param: ArgMaxParameter
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        p, bottom = self.argmax_param, bottoms[0]
+        p = self.argmax_param
+        [bottom] = bottoms
         require_rank(bottom, 1)
-        choices = example(count(bottom[1:]) if p.axis is None else bottom[axis_index(p.axis, bottom)])
-        require(1 <= p.top_k <= choices, f"top_k must be from 1 to {choices}, not {p.top_k}")
+        top: Shape
         if p.axis is None:
-            return [(bottom[0], 1 + p.out_max_val, p.top_k, *[1] * (len(bottom) - 3))]
-        return [resized(bottom, p.axis % len(bottom), p.top_k)]
+            choices = count(bottom[1:])
+            top = (bottom[0], 2 if p.out_max_val else 1, p.top_k, *[1] * (len(bottom) - 3))
+        else:
+            axis = axis_index(p.axis, bottom)
+            choices = bottom[axis]
+            top = (*bottom[:axis], p.top_k, *bottom[axis + 1 :])
+        require(1 <= p.top_k <= example(choices), f"top_k must be from 1 to {example(choices)}, not {p.top_k}")
+        return [top]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        p, top = self.argmax_param, examples(self.shapes(bottoms[0].shape)[0])
-        x, axis = (bottoms[0].reshape(len(bottoms[0]), -1), 1) if p.axis is None else (bottoms[0], p.axis)
+        p = self.argmax_param
+        [x] = bottoms
+        top = examples(self.shapes(x.shape)[0])
+        axis = 1 if p.axis is None else p.axis
+        if p.axis is None:
+            x = x.reshape(len(x), math.prod(x.shape[1:]))
         best = np.argsort(x, axis, kind="stable").take(-1 - np.arange(p.top_k), axis)
         if not p.out_max_val:
             return [best.reshape(top)]
@@ -65,19 +81,37 @@ class ArgMax(Layer):
         return [np.concatenate([best, values], axis=1).reshape(top) if p.axis is None else values]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        p, x, sizes = self.argmax_param, bottoms[0], g.sizes(bottoms[0])
-        axis, choices = (1, product(sizes[1:])) if p.axis is None else (p.axis % x.rank, sizes[p.axis])
-        rows = g.op("Flatten", x) if p.axis is None else x
-        if p.top_k == 1:
-            values, best = g.op("ReduceMax", rows, axes=[axis]), g.op("ArgMax", rows, axis=axis, select_last_index=1)
-        else:
-            # TopK gives a tie to the lowest index, so it looks from the other end.
-            values, from_end = g.ops("TopK", 2, lower_reversed(g, rows, [axis]), [p.top_k], axis=axis)
-            best = (choices - 1) - from_end
+        p = self.argmax_param
+        [x] = bottoms
+        sizes = g.sizes(x)
         if p.axis is not None:
-            return [values if p.out_max_val else g.cast(best)]
-        both = g.op("Concat", g.cast(best), values, axis=1) if p.out_max_val else g.cast(best)
-        return [g.reshape(both, [0, *examples(self.shapes(x.known_shape)[0][1:])])]
+            axis = p.axis % x.rank
+            if p.out_max_val:
+                return [self._lower_values(g, x, axis)]
+            return [self._lower_places(g, x, axis, x.rank, sizes[axis])]
+        rows = g.op("Flatten", x)
+        result = self._lower_places(g, rows, axis=1, rank=2, length=product(sizes[1:]))
+        if p.out_max_val:
+            result = g.op("Concat", result, self._lower_values(g, rows, axis=1), axis=1)
+        return [g.reshape(result, [0, 2 if p.out_max_val else 1, p.top_k, *[1] * (x.rank - 3)])]
+
+    def _lower_values(self, g: Graph, x: Value, axis: int) -> Value:
+        if self.argmax_param.top_k == 1:
+            return g.op("ReduceMax", x, axes=[axis])
+        values, _ = g.ops("TopK", 2, x, [self.argmax_param.top_k], axis=axis)
+        return values
+
+    def _lower_places(self, g: Graph, x: Value, axis: int, rank: int, length: Size) -> Value:
+        top_k = self.argmax_param.top_k
+        if top_k == 1:
+            return lower_last_maximum(g, x, axis, rank, length)
+        if axis == rank - 1:
+            return lower_best_places(g, x, rank, length, top_k)
+        swap = list(range(rank))
+        swap[axis] = rank - 1
+        swap[-1] = axis
+        places = lower_best_places(g, g.op("Transpose", x, perm=swap), rank, length, top_k)
+        return g.op("Transpose", places, perm=swap)
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return range(1, len(bottom)) if self.argmax_param.axis is None else [self.argmax_param.axis % len(bottom)]
@@ -99,7 +133,10 @@ class EmbedParameter(Fields):
 
 @register
 class Embed(Layer):
-    """A row of the weights for each index."""
+    """y = W[x] + b: a row of the weights for each index.
+
+    Defined in src/caffe/layers/embed_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Embed"
     is_heavy = True
@@ -114,14 +151,15 @@ class Embed(Layer):
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
         p = self.embed_param
         table = WeightSpec((p.input_dim, p.num_output), p.weight_filler, fan_in=1)
-        return [table, WeightSpec((p.num_output,), p.bias_filler)][: 1 + p.bias_term]
+        return [table, WeightSpec((p.num_output,), p.bias_filler)] if p.bias_term else [table]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         rows = weights[0][checked_indices(bottoms[0], len(weights[0]), "bottom")]
-        return [rows + weights[1] if weights[1:] else rows]
+        return [rows + weights[1] if self.embed_param.bias_term else rows]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        return [g.op("Gather", weights[0], g.cast(bottoms[0], "int32")) + (weights[1] if weights[1:] else 0)]
+        rows = g.op("Gather", weights[0], g.cast(bottoms[0], "int32"))
+        return [rows + weights[1] if self.embed_param.bias_term else rows]
 
     def roles(self, *bottoms: Shape) -> dict[int, Role]:
         return {0: Role("index", (self.embed_param.input_dim,))}
@@ -138,7 +176,10 @@ class Embed(Layer):
 
 @register
 class BatchReindex(Layer):
-    """The samples that the second bottom lists."""
+    """y[i] = x[index[i]]: the samples that the second bottom lists.
+
+    Defined in src/caffe/layers/batch_reindex_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "BatchReindex"
     bottom_count = (2, 2)
@@ -169,7 +210,10 @@ class BatchReindex(Layer):
 
 @register
 class Filter(Layer):
-    """The samples whose selector, the last bottom, is not zero."""
+    """y = the samples whose selector, the last bottom, is not zero.
+
+    Defined in src/caffe/layers/filter_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Filter"
     limits = "Its shapes depend on its data, which TensorRT-RTX cannot build"

@@ -30,14 +30,22 @@ def _lower_lstm_cell(g: Graph, gates: Value, cell: Value, width: int) -> list[Va
     return [output * g.op("Tanh", cell), cell]
 
 
+def _in_onnx_order(gates: Weights, width: int) -> Array:
+    """ONNX orders the gates input, output, forget, candidate."""
+    return gates.array().reshape(4, width, -1)[[0, 2, 1, 3]].reshape(1, 4 * width, -1)
+
+
 def _lower_unbroken_lstm(g: Graph, x: Value, inward: Weights, bias: Weights, recurrent: Weights) -> Value:
-    """ONNX's own LSTM, which cannot restart inside a sequence and orders its gates input, output, forget, candidate."""
+    """ONNX's own LSTM, which cannot restart inside a sequence."""
     width = recurrent.shape[1]
-    w, b, r = (
-        each.array().reshape(4, width, -1)[[0, 2, 1, 3]].reshape(1, 4 * width, -1) for each in (inward, bias, recurrent)
-    )
-    biases = np.pad(b[..., 0], [(0, 0), (0, 4 * width)])
-    return g.op("Squeeze", g.op("LSTM", x, w, r, biases, hidden_size=width), [1])
+    sequence = g.reshape(x, [0, 0, inward.shape[1]])
+    matrices = [_in_onnx_order(inward, width), _in_onnx_order(recurrent, width)]
+    # ONNX has a second bias, for the recurrent weights.
+    biases = np.pad(_in_onnx_order(bias, width)[..., 0], [(0, 0), (0, 4 * width)])
+    # Left out, the first states are float32 in TensorRT 10.3 to 10.10, which then cannot parse a half-precision LSTM.
+    zeros = g.full([1, g.sizes(x)[1], width], 0)
+    outputs = g.op("LSTM", sequence, *matrices, biases, None, zeros, zeros, hidden_size=width)
+    return g.op("Squeeze", outputs, [1])
 
 
 class RecurrentParameter(Fields):
@@ -64,11 +72,17 @@ class Recurrent(Layer):
 
     @property
     def exposed(self) -> int:
-        return self.states * self.recurrent_param.expose_hidden
+        """How many states are bottoms and tops."""
+        return self.states if self.recurrent_param.expose_hidden else 0
 
     @property
     def has_static(self) -> bool:
         return len(self.site.bottoms) - self.exposed == 3
+
+    @property
+    def own_inputs(self) -> int:
+        """How many bottoms come before the first states. As many blobs come before the recurrent weights."""
+        return 3 if self.has_static else 2
 
     def step(self, gates: Array, states: list[Array]) -> list[Array]:
         raise NotImplementedError
@@ -77,7 +91,8 @@ class Recurrent(Layer):
         raise NotImplementedError
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        x, width = bottoms[0], self.recurrent_param.num_output
+        x = bottoms[0]
+        width = self.recurrent_param.num_output
         require(width, "recurrent_param needs a num_output above 0")
         require(
             len(bottoms) - self.exposed in (2, 3) and self.site.tops == 1 + self.exposed,
@@ -93,8 +108,10 @@ class Recurrent(Layer):
         return [(*x[:2], width), *[(1, x[1], width)] * self.exposed]
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        p, rows = self.recurrent_param, self.gates * self.recurrent_param.num_output
-        inputs = [bottoms[0][2:], *([bottoms[2][1:]] if self.has_static else []), (p.num_output,)]
+        p = self.recurrent_param
+        rows = self.gates * p.num_output
+        static = [bottoms[2][1:]] if self.has_static else []
+        inputs = [bottoms[0][2:], *static, (p.num_output,)]
         widths = [fixed(count(shape), "the number of values that its weights read") for shape in inputs]
         inward, *others = (WeightSpec((rows, width), p.weight_filler, width) for width in widths)
         return [inward, WeightSpec((rows,), p.bias_filler), *others]
@@ -105,32 +122,33 @@ class Recurrent(Layer):
         if self.has_static:
             inward += bottoms[2].reshape(x.shape[1], -1) @ weights[2].T
         zeros = [np.zeros((x.shape[1], self.recurrent_param.num_output), np.float32)] * self.states
-        states, outputs = [state[0] for state in bottoms[2 + self.has_static :]] or zeros, []
+        states = [state[0] for state in bottoms[self.own_inputs :]] or zeros
+        outputs = []
         for gates, flags in zip(inward, cont):
             states = [state * flags[:, None] for state in states]
-            states = self.step(gates + states[0] @ weights[2 + self.has_static].T, states)
+            states = self.step(gates + states[0] @ weights[self.own_inputs].T, states)
             outputs.append(states[0])
         return [np.stack(outputs), *(state[None] for state in states[: self.exposed])]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        (x, cont), width = bottoms[:2], self.recurrent_param.num_output
+        x, cont = bottoms[:2]
+        width = self.recurrent_param.num_output
         steps, streams = g.sizes(x)[:2]
         rows = g.op("Gemm", g.op("Flatten", x, axis=2), weights[0], weights[1], transB=1)
         inward = g.reshape(rows, [steps, streams, self.gates * width])
         if self.has_static:
             inward = inward + g.op("Gemm", g.op("Flatten", bottoms[2]), weights[2], transB=1)
-        first = [g.op("Squeeze", state, [0]) for state in bottoms[2 + self.has_static :]]
+        first = [g.op("Squeeze", state, [0]) for state in bottoms[self.own_inputs :]]
 
         def step(states: list[Value], items: list[Value]) -> tuple[list[Value], Value]:
-            kept = [state * items[1] for state in states]
-            following = self.lower_step(
-                g, items[0] + g.op("Gemm", kept[0], weights[2 + self.has_static], transB=1), kept
-            )
+            gates, flags = items
+            kept = [state * flags for state in states]
+            gates = gates + g.op("Gemm", kept[0], weights[self.own_inputs], transB=1)
+            following = self.lower_step(g, gates, kept)
             return following, following[0]
 
-        last, outputs = g.scan(
-            step, first or [g.full([streams, width], 0)] * self.states, [inward, g.op("Unsqueeze", cont, [2])]
-        )
+        zeros = [g.full([streams, width], 0)] * self.states
+        last, outputs = g.scan(step, first or zeros, [inward, g.op("Unsqueeze", cont, [2])])
         return [outputs, *(g.op("Unsqueeze", state, [0]) for state in last[: self.exposed])]
 
     def roles(self, *bottoms: Shape) -> dict[int, Role]:
@@ -145,8 +163,15 @@ class Recurrent(Layer):
 
 @register
 class LSTM(Recurrent):
+    """c = f * c + i * g and h = o * tanh(c), where the gates i, f, o and g come from Wx + b + Wh. The bottoms are x,
+    cont, an optional static input, and with `expose_hidden` the first states. A 0 in cont starts a new sequence.
+
+    Defined in src/caffe/layers/lstm_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "LSTM"
-    gates, states = 4, 2
+    gates = 4
+    states = 2
 
     def step(self, gates: Array, states: list[Array]) -> list[Array]:
         return _lstm_cell(gates, states[1])
@@ -157,16 +182,20 @@ class LSTM(Recurrent):
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         cont = bottoms[1].constant
         if len(bottoms) == 2 and isinstance(cont, np.ndarray) and (cont[1:] == 1).all():
-            return [_lower_unbroken_lstm(g, g.reshape(bottoms[0], [0, 0, weights[0].shape[1]]), *weights)]
+            return [_lower_unbroken_lstm(g, bottoms[0], *weights)]
         return super().lower(g, bottoms, weights)
 
 
 @register
 class RNN(Recurrent):
-    """h = tanh(Wx + b + Wh), and the output is tanh(Wh + b) with weights of its own."""
+    """h = tanh(Wx + b + Wh), and y = tanh(Wh + b) with weights of its own. The bottoms are those of LSTM.
+
+    Defined in src/caffe/layers/rnn_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "RNN"
-    gates, states = 1, 1
+    gates = 1
+    states = 1
 
     def step(self, gates: Array, states: list[Array]) -> list[Array]:
         return [np.tanh(gates)]
@@ -176,7 +205,9 @@ class RNN(Recurrent):
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
         specs = super().weights(*bottoms)
-        return [*specs, specs[-1], specs[1]]
+        output_matrix = specs[-1]
+        output_bias = specs[1]
+        return [*specs, output_matrix, output_bias]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         hidden, *last = super().forward(bottoms, weights)
@@ -189,7 +220,11 @@ class RNN(Recurrent):
 
 @register
 class LSTMUnit(Bounded):
-    """One step of an LSTM. Bottoms: the last cell, the gates and cont. Tops: the cell and the output."""
+    """c = cont * f * c + i * g and h = o * tanh(c): one step of an LSTM. The bottoms are c, the gates and cont, and the
+    tops are c and h.
+
+    Defined in src/caffe/layers/lstm_unit_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "LSTMUnit"
     bottom_count = (3, 3)
@@ -203,11 +238,14 @@ class LSTMUnit(Bounded):
         return [cell, cell]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        return _lstm_cell(bottoms[1], bottoms[0] * bottoms[2][..., None])[::-1]
+        cell, gates, cont = bottoms
+        hidden, cell = _lstm_cell(gates, cell * cont[..., None])
+        return [cell, hidden]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         cell, gates, cont = bottoms
-        return _lower_lstm_cell(g, gates, cell * g.op("Unsqueeze", cont, [2]), example(cell.known_shape[2]))[::-1]
+        hidden, cell = _lower_lstm_cell(g, gates, cell * g.op("Unsqueeze", cont, [2]), example(cell.known_shape[2]))
+        return [cell, hidden]
 
     def roles(self, *bottoms: Shape) -> dict[int, Role]:
         return {2: Role("flag")}
@@ -226,7 +264,11 @@ class OcrLstmParameter(Fields):
 
 @register
 class OcrLstm(Bounded):
-    """An LSTM over one unbroken sequence of [T, N, D]. Its blobs are input weights, recurrent weights and bias."""
+    """c = f * c + i * g and h = o * tanh(c), over one unbroken sequence of [T, N, D]. Its blobs are the input weights,
+    the recurrent weights and the bias.
+
+    Defined in src/caffe/layers/lstm_layer_Junhyuk.cpp of senlinuc/caffe_ocr.
+    """
 
     type_name = "Lstm"
     fork = "senlinuc/caffe_ocr"
@@ -241,7 +283,8 @@ class OcrLstm(Bounded):
         return [(*bottoms[0][:2], self.lstm_param.num_output)]
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        p, depth = self.lstm_param, fixed(bottoms[0][2], "the number of values that its weights read")
+        p = self.lstm_param
+        depth = fixed(bottoms[0][2], "the number of values that its weights read")
         matrices = [WeightSpec((4 * p.num_output, width), p.weight_filler, width) for width in (depth, p.num_output)]
         return [*matrices, WeightSpec((4 * p.num_output,), p.bias_filler)]
 
@@ -255,7 +298,8 @@ class OcrLstm(Bounded):
         return [np.stack(outputs)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        return [_lower_unbroken_lstm(g, g.reshape(bottoms[0], [0, 0, 0]), weights[0], weights[2], weights[1])]
+        inward, recurrent, bias = weights
+        return [_lower_unbroken_lstm(g, bottoms[0], inward, bias, recurrent)]
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
         return [0, 2]

@@ -32,19 +32,56 @@ def _rows(x: Array, operation: str, axis: int) -> tuple[Array, tuple[int, ...]]:
 
 
 def reduction(x: Array, operation: str = "SUM", axis: int = 0, coeff: float = 1.0) -> Array:
-    """`coeff` times the SUM, ASUM, SUMSQ or MEAN over `axis` and every later axis."""
+    """Caffe's Reduction of an array.
+
+    Args:
+        x: The values.
+        operation: "SUM", "ASUM" (the sum of absolute values), "SUMSQ" (the sum of squares) or "MEAN".
+        axis: The first axis to reduce. Every later one is reduced too, and a negative one counts from the end.
+        coeff: A factor for the result.
+
+    Returns:
+        An array of shape `x.shape[:axis]`.
+
+    Raises:
+        BridgeError: The operation is unknown, or the axis is out of range.
+    """
     rows, kept = _rows(x, operation, axis)
-    terms = np.abs(rows) if operation == "ASUM" else rows * rows if operation == "SUMSQ" else rows
+    if operation == "ASUM":
+        terms = np.abs(rows)
+    elif operation == "SUMSQ":
+        terms = rows * rows
+    else:
+        terms = rows
     factor = coeff / rows.shape[1] if operation == "MEAN" else coeff
     return np.asarray(terms.sum(axis=1) * factor, np.result_type(x, np.float16)).reshape(kept)
 
 
 def reduction_backward(x: Array, dy: Array, operation: str = "SUM", axis: int = 0, coeff: float = 1.0) -> Array:
-    """The gradient at `x`, given the gradient `dy` at the result."""
+    """The gradient of `reduction`.
+
+    Args:
+        x: The values that were reduced.
+        dy: The gradient at the result.
+        operation: As for `reduction`.
+        axis: As for `reduction`.
+        coeff: As for `reduction`.
+
+    Returns:
+        The gradient at `x`, in its shape.
+
+    Raises:
+        BridgeError: The operation is unknown, the axis is out of range, or `dy` is not of the result's shape.
+    """
     rows, kept = _rows(x, operation, axis)
     if np.shape(dy) != kept:
         raise BridgeError(f"dy must have the result's shape, {show(kept)}, not {show(np.shape(dy))}")
-    slopes = np.sign(rows) if operation == "ASUM" else 2 * rows if operation == "SUMSQ" else np.ones_like(rows)
+    if operation == "ASUM":
+        slopes = np.sign(rows)
+    elif operation == "SUMSQ":
+        slopes = 2 * rows
+    else:
+        slopes = np.ones_like(rows)
     factor = coeff / rows.shape[1] if operation == "MEAN" else coeff
     return np.asarray(factor * slopes * np.reshape(dy, (-1, 1)), np.result_type(x, np.float16)).reshape(x.shape)
 
@@ -57,7 +94,11 @@ class ReductionParameter(Fields):
 
 @register
 class Reduction(Layer):
-    """The reduced axes are dropped, so the default axis of 0 gives a scalar for the whole batch."""
+    """y = coeff * the SUM, ASUM, SUMSQ or MEAN over `axis` and every later axis. Those axes are dropped, so the default
+    axis of 0 gives a scalar for the whole batch.
+
+    Defined in src/caffe/layers/reduction_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Reduction"
     reduction_param: ReductionParameter
@@ -70,7 +111,8 @@ class Reduction(Layer):
         return [reduction(bottoms[0], p.operation.name, p.axis, p.coeff)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        p, x = self.reduction_param, bottoms[0]
+        p = self.reduction_param
+        [x] = bottoms
         axes = list(self.mixed_axes(x.known_shape))
         if p.operation is Operation.SUM:
             return [g.op("ReduceSum", x, axes, keepdims=0) * p.coeff]

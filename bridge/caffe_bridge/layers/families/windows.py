@@ -1,12 +1,13 @@
-"""The window that convolution and pooling slide over their input, as NumPy sees it."""
+"""The window that convolution and pooling slide over their input, and the fields that describe it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from caffe_bridge.caffe.blocks import BlobShape, Engine
+from caffe_bridge.caffe.blocks import BlobShape
 from caffe_bridge.caffe.fields import Fields, UInt
 from caffe_bridge.core.shapes import Dim, Shape, examples, show
 from caffe_bridge.core.weights import Array
@@ -30,35 +31,52 @@ class Window(NamedTuple):
 
     @property
     def extent(self) -> tuple[int, ...]:
+        """How much of the input the dilated kernel spans."""
         return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation))
 
     def checked(self) -> "Window":
-        for name in ("kernel", "stride", "dilation"):
-            require(
-                all(size > 0 for size in getattr(self, name)),
-                f"its {name} is {show(getattr(self, name))}; give a size above 0 for every axis",
-            )
+        """This window, unless one of its sizes has no meaning."""
+        for name, sizes in (("kernel", self.kernel), ("stride", self.stride), ("dilation", self.dilation)):
+            require(all(size > 0 for size in sizes), f"its {name} is {show(sizes)}; give a size above 0 for every axis")
         require(all(size >= 0 for size in self.pad), "its pad must not be negative")
         return self
 
     def require_fit(self, inputs: Shape, outputs: Sequence[Dim]) -> None:
+        """Refuse a window that leaves no output."""
         require(
             all(size > 0 for size in examples(outputs)),
             f"kernel {show(self.extent)} with pad {show(self.pad)} leaves nothing of input {show(inputs)}; "
             "check the input shape",
         )
 
-    def views(self, x: Array, outputs: Sequence[int], fill: float = 0) -> Array:
-        """[N, C, *outputs, *kernel]: every window of the padded input."""
-        ends = [
-            max(0, (o - 1) * s + e - n - p)
-            for o, s, e, n, p in zip(outputs, self.stride, self.extent, x.shape[2:], self.pad)
+    def views(self, x: Array, outputs: Sequence[int]) -> Array:
+        """[N, C, *outputs, *kernel]: every window of the input, with zeros where a window lies outside it."""
+        # For each axis, [output, tap]: the place in the input that the tap reads.
+        places = [
+            np.arange(count)[:, None] * stride - pad + np.arange(kernel) * dilation
+            for count, kernel, stride, pad, dilation in zip(outputs, *self)
         ]
+        padded_size = math.prod(int(each[-1, -1] - each[0, 0]) + 1 for each in places)
+        if padded_size > math.prod(each.size for each in places):
+            return _gathered(x, places)
+
+        ends = [max(0, each[-1, -1] + 1 - size) for each, size in zip(places, x.shape[2:])]
         if any(self.pad) or any(ends):
-            x = np.pad(x, [(0, 0), (0, 0), *zip(self.pad, ends)], constant_values=fill)
-        every = sliding_window_view(x, self.extent, tuple(range(2, x.ndim)))  # type: ignore[call-overload, unused-ignore]
-        starts = (slice(0, o * s, s) for o, s in zip(outputs, self.stride))
-        return trailing(every, [*starts, *(slice(None, None, d) for d in self.dilation)])
+            x = np.pad(x, [(0, 0), (0, 0), *zip(self.pad, ends)])
+        spans = [each[0, -1] - each[0, 0] + 1 for each in places]
+        every = sliding_window_view(x, spans, tuple(range(2, x.ndim)))  # type: ignore[call-overload, unused-ignore]
+        starts = [slice(0, count * stride, stride) for count, stride in zip(outputs, self.stride)]
+        taps = [slice(None, None, dilation) for dilation in self.dilation]
+        return trailing(every, [*starts, *taps])
+
+
+def _gathered(x: Array, places: list[Array]) -> Array:
+    """The windows as a copy. Where they skip most of the padded input, this is smaller than that input would be."""
+    axes = len(places)
+    bordered = np.pad(x, [(0, 0), (0, 0), *[(1, 1)] * axes])
+    for axis in reversed(range(axes)):
+        bordered = bordered.take(places[axis] + 1, axis=2 + axis, mode="clip")
+    return np.moveaxis(bordered, range(3, 2 + 2 * axes, 2), range(-axes, 0))
 
 
 def per_axis(
@@ -71,26 +89,30 @@ def per_axis(
         require(not values, f"give {name}, or {short}_h and {short}_w, not both")
         return height or 0, width or 0
     require(len(values) in (0, 1, axes), f"give {name} once, or once for each of the {axes} spatial axes")
-    return tuple(values) if len(values) == axes else (values[0] if values else default,) * axes
+    if len(values) == axes:
+        return tuple(values)
+    return (values[0] if values else default,) * axes
 
 
 class WindowFields(Fields):
+    """How Caffe writes a window."""
+
+    kernel_size: tuple[UInt, ...] = ()
     kernel_h: UInt | None = None
     kernel_w: UInt | None = None
+    stride: tuple[UInt, ...] = ()
     stride_h: UInt | None = None
     stride_w: UInt | None = None
+    pad: tuple[UInt, ...] = ()
     pad_h: UInt | None = None
     pad_w: UInt | None = None
-    engine: Engine = Engine.DEFAULT
 
-    def sizes(
-        self, axes: int, kernel: Sequence[int], stride: Sequence[int], pad: Sequence[int], dilation: Sequence[int] = ()
-    ) -> Window:
+    def undilated_window(self, axes: int, default_kernel: int = 0) -> Window:
         return Window(
-            per_axis("kernel_size", kernel, self.kernel_h, self.kernel_w, axes, 0),
-            per_axis("stride", stride, self.stride_h, self.stride_w, axes, 1),
-            per_axis("pad", pad, self.pad_h, self.pad_w, axes, 0),
-            per_axis("dilation", dilation, None, None, axes, 1),
+            per_axis("kernel_size", self.kernel_size, self.kernel_h, self.kernel_w, axes, default_kernel),
+            per_axis("stride", self.stride, self.stride_h, self.stride_w, axes, 1),
+            per_axis("pad", self.pad, self.pad_h, self.pad_w, axes, 0),
+            (1,) * axes,
         ).checked()
 
 
@@ -100,14 +122,11 @@ class NdWindowFields(Fields):
     kernel_shape: BlobShape
     stride_shape: BlobShape
     pad_shape: BlobShape
-    engine: Engine = Engine.DEFAULT
 
     def window(self, axes: int) -> Window:
-        kernel, stride, pad = (
-            self.kernel_shape.dim,
-            self.stride_shape.dim or (1,) * axes,
-            self.pad_shape.dim or (0,) * axes,
-        )
+        kernel = self.kernel_shape.dim
+        stride = self.stride_shape.dim or (1,) * axes
+        pad = self.pad_shape.dim or (0,) * axes
         require(
             len(kernel) == len(stride) == len(pad) == axes,
             f"kernel_shape, stride_shape and pad_shape take one dim for each of the {axes} spatial axes",
