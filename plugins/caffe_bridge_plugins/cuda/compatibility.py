@@ -1,9 +1,27 @@
 """Whether the driver, the GPU, cuda-bindings and NVRTC can run our kernels together."""
 
+import importlib
+from collections.abc import Iterable
+
 from caffe_bridge_plugins.cuda import compiler, driver
 from caffe_bridge_plugins.errors import Misfit, MisfitError, PluginError, install_hint
 
 _OLDEST_CUDA = 12
+_NVRTC_12_WHEEL = "nvidia-cuda-nvrtc-cu12"
+_NVRTC_13_WHEEL = "nvidia-cuda-nvrtc"
+
+
+def installed_wheels(wheels: Iterable[str]) -> list[str]:
+    """Those of these that pip has installed."""
+    from importlib import metadata
+
+    return [wheel for wheel in wheels if list(metadata.distributions(name=wheel))]
+
+
+def after_removing(wheels: Iterable[str], remedy: str) -> str:
+    """A remedy that starts by uninstalling whichever of these wheels are there."""
+    present = installed_wheels(wheels)
+    return f"run `pip uninstall -y {' '.join(present)}`, then {remedy}" if present else remedy
 
 
 def nvrtc_version() -> tuple[int, int] | None:
@@ -47,20 +65,27 @@ def kernels_misfit(device: int) -> Misfit | None:
     version = nvrtc_version()
     if version is None:
         return missing_nvrtc(device)
-    install = install_hint(driver.extra("nvrtc", device))
     nvrtc = f"NVRTC {version[0]}.{version[1]}"
     # NVRTC 13 writes a form of machine code that older drivers do not load.
     if cause := newer_than_driver(nvrtc, version[0]):
-        return Misfit(cause, install)
+        return Misfit(cause, _change_to_cuda_12(device))
+    bindings_version = importlib.import_module("cuda.bindings").__version__
+    if cause := newer_than_driver(f"cuda-bindings {bindings_version}", int(bindings_version.partition(".")[0])):
+        return Misfit(cause, _change_to_cuda_12(device))
     supported = compiler.supported_architectures()
     architecture = driver.architecture(device)
     if architecture in supported:
         return None
     cause = f"{nvrtc} cannot compile for {driver.describe(device)}"
     if architecture < min(supported):
-        return Misfit(cause, install)
-    package = "nvidia-cuda-nvrtc-cu12" if version[0] == _OLDEST_CUDA else "nvidia-cuda-nvrtc"
-    return Misfit(cause, f"run `pip install --upgrade {package}`")
+        return Misfit(cause, _change_to_cuda_12(device))
+    wheel = _NVRTC_12_WHEEL if version[0] == _OLDEST_CUDA else _NVRTC_13_WHEEL
+    return Misfit(cause, f"run `pip install --upgrade {wheel}`")
+
+
+def _change_to_cuda_12(device: int) -> str:
+    """cuda-bindings of either version takes the newest NVRTC that it finds, so NVRTC 13 must go."""
+    return after_removing([_NVRTC_13_WHEEL], install_hint(driver.extra("nvrtc", device)))
 
 
 def require_kernels(device: int) -> None:

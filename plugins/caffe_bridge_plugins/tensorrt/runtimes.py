@@ -6,7 +6,6 @@ import importlib.util
 import platform
 import re
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -150,19 +149,13 @@ def _release(version: str) -> tuple[int, ...]:
 def _builds(name: str, cuda_major: int) -> list[str]:
     """The installed wheels of a runtime's build for that CUDA. Only their names tell which CUDA it is for."""
     stem = PRODUCTS[name].wheel
-    return _present(f"{stem}-cu{cuda_major}{part}" for part in ("", "-bindings", "-libs"))
-
-
-def _present(wheels: Iterable[str]) -> list[str]:
-    from importlib import metadata
-
-    return [wheel for wheel in wheels if list(metadata.distributions(name=wheel))]
+    return compatibility.installed_wheels(f"{stem}-cu{cuda_major}{part}" for part in ("", "-bindings", "-libs"))
 
 
 def _after_removing(name: str, remedy: str) -> str:
     """The builds for CUDA 12 and 13 have files of the same names, so installing one does not replace the other."""
-    wheels = [*_present([PRODUCTS[name].wheel]), *_builds(name, 12), *_builds(name, 13)]
-    return f"run `pip uninstall -y {' '.join(wheels)}`, then {remedy}" if wheels else remedy
+    wheels = [PRODUCTS[name].wheel, *_builds(name, 12), *_builds(name, 13)]
+    return compatibility.after_removing(wheels, remedy)
 
 
 @functools.cache
