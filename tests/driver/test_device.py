@@ -39,7 +39,8 @@ def test_a_run_on_the_primary_context_of_the_chosen_gpu(double):
 
 def test_buffers_are_reused_and_grow_only_when_too_small(double):
     inputs = [random((rows, 64), seed=rows) for rows in (4, 2, 4, 9)]
-    results, allocations = [], []
+    results = []
+    allocations = []
     with Device(0) as device:
         for x in inputs:
             results.append(normalise(device, x))
@@ -70,7 +71,8 @@ def test_any_array_comes_back_as_it_went(array):
 
 def test_a_second_upload_does_not_overtake_the_first():
     with Device(0) as device:
-        source, copy = device.upload("a", np.float32([1])), device.reserve("b", (1,), np.float32)
+        source = device.upload("a", np.float32([1]))
+        copy = device.reserve("b", (1,), np.float32)
         driver.call("cuMemcpyDtoDAsync", copy, source, 4, device.stream_handle)
         device.upload("a", np.float32([2]))
         device.download("a")
@@ -86,7 +88,9 @@ def test_it_nests_inside_another_use_of_the_context(double):
 
 
 def test_two_gpus_can_be_open_at_once_and_be_closed_in_any_order(double):
-    x, first, second = random((4, 64)), Device(0).__enter__(), Device(1).__enter__()
+    x = random((4, 64))
+    first = Device(0).__enter__()
+    second = Device(1).__enter__()
     for device in (first, second):
         with device.current():
             assert_close(normalise(device, x), l2norm(x.astype(float)))

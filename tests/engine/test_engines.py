@@ -30,9 +30,9 @@ def digits(here):
 
 
 def test_build_prints_and_records_its_runtime_plugins_and_profile(digits, cli, here):
-    plain = cli("build", "net.onnx", "-o", "net.engine", *RTX)
-    assert "Runtime: TensorRT-RTX 1.7.1.116" in plain.out and "Plugins: none" in plain.out
-    assert "Profile (default): left min 1x1x8x8, opt 1x1x8x8, max 16x1x8x8" in plain.out
+    portable = cli("build", "net.onnx", "-o", "net.engine", *RTX)
+    assert "Runtime: TensorRT-RTX 1.7.1.116" in portable.out and "Plugins: none" in portable.out
+    assert "Profile (default): left min 1x1x8x8, opt 1x1x8x8, max 16x1x8x8" in portable.out
     shapes = [
         word
         for name in ("left", "right")
@@ -43,8 +43,8 @@ def test_build_prints_and_records_its_runtime_plugins_and_profile(digits, cli, h
     )
     assert "Plugins: L2Norm, Reduction (3 layers)" in fused.out
     assert "caffe-bridge plugin-library -o libcaffe_bridge_plugins.so" in fused.out and "register()" in fused.out
-    assert "plugin-library" not in plain.out
-    for printed in (plain.out, fused.out):
+    assert "plugin-library" not in portable.out
+    for printed in (portable.out, fused.out):
         assert "--loadEngine" not in printed and "Triton's TensorRT backend cannot" in printed
     record = json.loads((here / "net.engine.json").read_text())
     assert (record["format"], record["runtime"], record["plugins"], record["tf32"]) == (
@@ -71,8 +71,8 @@ def test_an_engine_of_standard_tensorrt_comes_with_its_trtexec_command(plugins, 
 
 
 def test_random_weights_are_warned_of(here, cli):
-    for options, is_warned in [(Options(random_weights=True), True), (Options(), False)]:
-        caffe_bridge.convert(*DIGITS[: 1 if is_warned else 2], output="net.onnx", options=options)
+    for sources, is_warned in [(DIGITS[:1], True), (DIGITS, False)]:
+        caffe_bridge.convert(*sources, output="net.onnx", options=Options(random_weights=is_warned))
         result = cli("build", "net.onnx", "-o", "net.engine", *RTX)
         assert result.status == 0
         assert ("warning: net.onnx: it was converted with --random-weights" in result.err) == is_warned
@@ -135,10 +135,13 @@ def test_a_reductions_coeff_goes_into_its_plugin(here):
         (["--plugins", "al"], 'did you mean "all"'),
         (["--workspace", "lots"], "takes a size"),
         (["--timing-cache", "net.onnx"], "one of the inputs"),
+        (["--timing-cache", "./net.engine"], "is also the engine"),
+        (["--timing-cache", "loop"], "loop: cannot be written"),
     ],
 )
 def test_bad_options_leave_an_earlier_engine(arguments, cause, digits, cli, here):
     (here / "net.engine").write_bytes(b"earlier")
+    (here / "loop").symlink_to("loop")
     result = cli("build", "net.onnx", "-o", "net.engine", *RTX, *arguments)
     assert result.status == 2 and cause in result.err
     assert (here / "net.engine").read_bytes() == b"earlier" and not (here / "net.engine.json").exists()
@@ -188,9 +191,10 @@ def test_with_no_gpu_running_an_engine_is_one_sentence(digits, cli, here):
     assert "needs a GPU" in cli("build", "net.onnx", "-o", "other.engine", *RTX, "--device", "0").err
 
 
-def test_the_record_explains_an_engine_that_will_not_run(here):
+def test_the_record_exportables_an_engine_that_will_not_run(here):
     converted(here, inputs(x=(1, 3, 8, 8)) + conv("x", "y"), dynamic="all")
-    built, path = caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx"), Path("net.engine")
+    path = Path("net.engine")
+    built = caffe_bridge.build("net.onnx", output=path, runtime="rtx")
     record = EngineRecord.of(path)
     assert record == built
     record.check_profile({"x": (16, 3, 9, 16)}, path)

@@ -45,7 +45,8 @@ def build(runtime, logger, model):
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(model):
         return None
-    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    config = builder.create_builder_config()
+    profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         profile.set_shape(tensor.name, *([bound if size < 0 else size for size in tensor.shape] for bound in (1, 4, 9)))
     config.add_optimization_profile(profile)
@@ -102,8 +103,9 @@ def test_fields_survive_cloning_and_serialising(runtime, operation):
 
 @pytest.mark.parametrize("images", [9, None])
 def test_the_workspace_covers_the_largest_shape(runtime, logger, monkeypatch, images):
-    sizes, rule = [], SelectBoxes.workspace_bytes
-    monkeypatch.setattr(SelectBoxes, "workspace_bytes", lambda *given: sizes.append(rule(*given)) or sizes[-1])
+    sizes = []
+    rule = SelectBoxes.workspace_bytes
+    monkeypatch.setattr(SelectBoxes, "workspace_bytes", lambda *arguments: sizes.append(rule(*arguments)) or sizes[-1])
     assert build(runtime, logger, model_of(SELECT, [(images, 1, 20, 4), (images, 3, 20)]))
     assert set(sizes) == {9 * 3 * (20 * 12 + 4)}
 

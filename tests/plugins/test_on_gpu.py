@@ -4,6 +4,7 @@ import importlib
 
 import pytest
 
+import caffe_bridge
 from caffe_bridge_plugins.cuda import pycuda_launcher
 from tests.plugins.devices import Gpu
 from tests.plugins.end_to_end import FUNCTION_CASES, PLUGIN_CASES, Execution, check_capture, check_the_four_functions
@@ -26,3 +27,8 @@ def test_the_four_functions(request, shape, dtype):
 def test_enqueue_inside_a_cuda_graph(name):
     with Gpu() as gpu:
         check_capture(Execution(registered().module, gpu, *PLUGIN_CASES[name]))
+
+
+def test_doctor_finds_no_problem():
+    diagnosis = caffe_bridge.doctor()
+    assert diagnosis.kernels and not diagnosis.problems

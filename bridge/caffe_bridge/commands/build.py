@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -114,7 +115,7 @@ def build(
 def _check_outputs(file: OnnxFile, engine: Path, cache: Path | None) -> None:
     for path in filter(None, [engine, path_beside(engine), cache]):
         files.check_output(path, [file.path, *file.data_files])
-    if cache and cache.resolve() in (engine.resolve(), path_beside(engine).resolve()):
+    if cache and os.path.realpath(cache) in map(os.path.realpath, (engine, path_beside(engine))):
         raise BridgeError(f"{cache}: is also the engine or its record; give the timing cache a name of its own")
 
 
