@@ -116,7 +116,7 @@ def _refuse_solver(path: Path, tree: Message) -> None:
 
 def _quantization(tree: Message, layers: list[LayerText]) -> Field | None:
     """The first field that asks a fork to compute in integers."""
-    switches = [field for field in tree.named("quantize") if field.value not in ("false", "False", "f", "0")]
+    switches = tree.named("quantize") if tree.is_true("quantize") else []
     blocks = [field for layer in layers for field in layer.body.named(inert.LAYER_QUANTIZATION)]
     return next(iter([*switches, *blocks]), None)
 

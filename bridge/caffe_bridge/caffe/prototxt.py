@@ -43,6 +43,10 @@ class Message(list[Field]):
         """The first value of that name, as it was written."""
         return next((field.value for field in self.named(name) if isinstance(field.value, str)), default)
 
+    def is_true(self, name: str) -> bool:
+        """Whether that field is given as true, in any of protobuf's spellings."""
+        return self.text(name) in ("true", "True", "t", "1")
+
 
 def decode_name(raw: bytes) -> str:
     """Names are bytes to Caffe. Both readers decode them here, so that any encoding still matches."""

@@ -77,7 +77,7 @@ def _estimate(layer: Layer, specs: Sequence[WeightSpec], bottoms: Sequence[Sprea
             return _product(bottoms)
         case arithmetic.Axpy():
             return _sum([1, 1], [_product(bottoms[:2]), bottoms[2]])
-        case layout.Concat():
+        case layout.Concat() | layout.FusedConcat():
             mean = sum(each.mean for each in bottoms) / len(bottoms)
             return _from_square(mean, sum(each.size**2 for each in bottoms) / len(bottoms))
         case pooling.Pooling():

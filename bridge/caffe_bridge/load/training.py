@@ -71,7 +71,7 @@ def _picture_sizes(source: Wired, layers: Sequence[Wired], stored: Mapping[str, 
         ]
         return next(filter(None, places), None)
 
-    is_grey = transform.text("force_gray") == "true" or images.text("is_color") == "false"
+    is_grey = transform.is_true("force_gray") or images.text("is_color") == "false"
     channels = _trained_channels(source.tops[0], layers, stored) or (1 if is_grey else 3)
     return {"batch": "1", "channels": str(channels), "height": side("height"), "width": side("width")}
 

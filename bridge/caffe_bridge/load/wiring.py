@@ -67,7 +67,8 @@ def wire(layers: Sequence[LayerText]) -> list[Wired]:
     wired = []
     for text in layers:
         bottoms = tuple(latest.get(name, Wire(name, is_written=False)) for name in text.header.bottom)
-        tops, faults = [], []
+        tops = []
+        faults: list[str] = []
         for position, name in enumerate(text.header.top):
             earlier = latest.get(name)
             is_in_place = position < len(bottoms) and bottoms[position].name == name

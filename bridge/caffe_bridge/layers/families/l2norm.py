@@ -25,7 +25,21 @@ def _summed_axes(x: Array, axes: Sequence[int] | None) -> tuple[int, ...]:
 def l2norm(
     x: Array, axes: Sequence[int] | None = None, epsilon: float = 0.0, floor: float = 0.0, offset: float = 0.0
 ) -> Array:
-    """x / (sqrt(max(S + epsilon, floor)) + offset), S being the sum of squares over `axes` (all after the first)."""
+    """Normalise as every fork's L2 layer does: y = x / (sqrt(max(S + epsilon, floor)) + offset).
+
+    Args:
+        x: The values.
+        axes: The axes over which S sums the squares of `x`; by default all after the first.
+        epsilon: Added to S.
+        floor: The least value of S + epsilon.
+        offset: Added to the root.
+
+    Returns:
+        An array of the shape of `x`, in floating point. It holds NaN where the divisor is 0.
+
+    Raises:
+        BridgeError: An axis is out of range.
+    """
     squares = np.square(x, dtype=np.float64).sum(axis=_summed_axes(x, axes), keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(x / (np.sqrt(np.maximum(squares + epsilon, floor)) + offset), np.result_type(x, np.float16))
@@ -39,7 +53,22 @@ def l2norm_backward(
     floor: float = 0.0,
     offset: float = 0.0,
 ) -> Array:
-    """The gradient at `x`, given the gradient `dy` at the result."""
+    """The gradient of `l2norm`.
+
+    Args:
+        x: The values that were normalised.
+        dy: The gradient at the result.
+        axes: As for `l2norm`.
+        epsilon: As for `l2norm`.
+        floor: As for `l2norm`.
+        offset: As for `l2norm`.
+
+    Returns:
+        The gradient at `x`.
+
+    Raises:
+        BridgeError: An axis is out of range, or the two shapes differ.
+    """
     if dy.shape != x.shape:
         raise BridgeError(f"dy must have the shape of x, {show(x.shape)}, not {show(dy.shape)}")
     summed = _summed_axes(x, axes)
@@ -54,6 +83,8 @@ def l2norm_backward(
 
 
 class Formula(NamedTuple):
+    """The constants of `l2norm`. S is summed over the channels at each position, or else over the whole sample."""
+
     over_channels: bool
     epsilon: float = 0.0
     floor: float = 0.0
@@ -64,7 +95,10 @@ class Formula(NamedTuple):
 
 
 class L2Layer(Bounded):
+    """A layer that is `l2norm` with its own constants. S stands for the sum of squares."""
+
     def formula(self) -> Formula:
+        """This fork's constants."""
         raise NotImplementedError
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
@@ -73,10 +107,12 @@ class L2Layer(Bounded):
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         formula = self.formula()
-        return [l2norm(bottoms[0], formula.axes(bottoms[0].ndim), *formula[1:])]
+        axes = formula.axes(bottoms[0].ndim)
+        return [l2norm(bottoms[0], axes, formula.epsilon, formula.floor, formula.offset)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        formula, x = self.formula(), bottoms[0]
+        formula = self.formula()
+        x = bottoms[0]
         constants: dict[str, Any] = {
             "epsilon": float(formula.epsilon),
             "floor": formula.floor,
@@ -106,7 +142,10 @@ class NormalizationParameter(Fields):
 
 @register
 class Normalization(L2Layer):
-    """x / sqrt(S) over the sample. There is no epsilon, so a sample of zeros gives NaN."""
+    """y = x / sqrt(S), S being the sample's sum of squares. There is no epsilon, so a sample of zeros gives NaN.
+
+    Defined in src/caffe/layers/normalization_layer.cpp of freesouls/caffe.
+    """
 
     type_name = "Normalization"
     fork = "freesouls/caffe"
@@ -130,7 +169,10 @@ class NormParameter(Fields):
 
 @register
 class SsdNormalize(L2Layer):
-    """scale * x / sqrt(S + eps), with a learned scale."""
+    """y = scale * x / sqrt(S + eps), S being the sum of squares over the sample or the channels.
+
+    Defined in src/caffe/layers/normalize_layer.cpp of weiliu89/caffe.
+    """
 
     type_name = "Normalize"
     fork = "weiliu89/caffe"
@@ -167,7 +209,11 @@ class NormalizeParameter(Fields):
 
 @register
 class NormFaceNormalize(L2Layer):
-    """x / sqrt(S + 1e-6) over the channels, or x / (sum of abs + 1e-6). A second top holds the divisor."""
+    """y = x / sqrt(S + 1e-6), S being the sum of squares over the channels, or y = x / (sum of abs + 1e-6).
+    A second top holds the divisor.
+
+    Defined in src/caffe/layers/normalize_layer.cpp of happynear/caffe-windows.
+    """
 
     type_name = "Normalize"
     fork = "happynear/caffe-windows"
@@ -235,18 +281,31 @@ class UndecidedL2(L2Layer):
 
 @register
 class BareNormalize(UndecidedL2):
+    """y = x / sqrt(S + 1e-12), S being the sum of squares over what `--l2-over` names.
+
+    Defined in src/caffe/layers/normalize_layer.cpp of happynear/caffe-windows, whose versions differ.
+    """
+
     type_name = "Normalize"
     recognised_by = "no block and no stored blob"
 
 
 @register
 class L2Normalization(UndecidedL2):
+    """y = x / sqrt(S + 1e-12), S being the sum of squares over what `--l2-over` names.
+
+    Defined in src/caffe/layers/l2_normalization_layer.cpp of rfsantacruz/caffe and in other forks, which differ.
+    """
+
     type_name = "L2Normalization"
 
 
 @register
 class L2Norm(L2Layer):
-    """x / sqrt(max(S, 1e-12)) over the sample."""
+    """y = x / sqrt(max(S, 1e-12)), S being the sample's sum of squares.
+
+    Defined in src/caffe/layers/l2_norm_layer.cpp of zlmzju/caffe.
+    """
 
     type_name = "L2Norm"
     fork = "zlmzju/caffe"
@@ -257,7 +316,10 @@ class L2Norm(L2Layer):
 
 @register
 class L2Normalize(L2Layer):
-    """x / sqrt(S + 1e-7) over the sample."""
+    """y = x / sqrt(S + 1e-7), S being the sample's sum of squares.
+
+    Defined in caffe-20160312/src/caffe/layers/l2_normalize_layer.cpp of gy20073/compact_bilinear_pooling.
+    """
 
     type_name = "L2Normalize"
     fork = "gy20073/compact_bilinear_pooling"
@@ -268,7 +330,10 @@ class L2Normalize(L2Layer):
 
 @register
 class Norm(L2Layer):
-    """x / (sqrt(S) + 1e-6) over the channels."""
+    """y = x / (sqrt(S) + 1e-6), S being the sum of squares over the channels.
+
+    Defined in src/caffe/layers/norm_layer.cpp of xiaolonw/caffe-video_triplet.
+    """
 
     type_name = "Norm"
     fork = "xiaolonw/caffe-video_triplet"
@@ -284,7 +349,10 @@ class GRNParameter(Fields):
 
 @register
 class GRN(L2Layer):
-    """x / sqrt(S + bias) over the channels."""
+    """y = x / sqrt(S + bias), S being the sum of squares over the channels.
+
+    Defined in src/caffe/layers/grn_layer.cpp of opencv/training_toolbox_caffe.
+    """
 
     type_name = "GRN"
     fork = "opencv/training_toolbox_caffe"

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from caffe_bridge.caffe.blocks import BlobShape
 from caffe_bridge.caffe.fields import Fields, UInt
 from caffe_bridge.core.shapes import (
     Dim,
@@ -15,19 +14,20 @@ from caffe_bridge.core.shapes import (
     example,
     examples,
     fixed,
-    is_batch,
     require_equal,
     require_rank,
     show,
 )
 from caffe_bridge.core.weights import Array, Weights
-from caffe_bridge.layers.base import MANY, Layer
+from caffe_bridge.layers.base import MANY, Layer, Site
 from caffe_bridge.layers.graph import Graph, Size, Value
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import counted, require
 
 
 class Moving(Layer):
+    """It moves values without letting one position affect another."""
+
     moves_only = True
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
@@ -36,6 +36,11 @@ class Moving(Layer):
 
 @register
 class Split(Moving):
+    """y = x, for each top.
+
+    Defined in src/caffe/layers/split_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Split"
     top_count = (1, MANY)
     shares_memory = True
@@ -52,7 +57,10 @@ class Split(Moving):
 
 @register
 class Silence(Moving):
-    """Reads blobs so that they are not outputs."""
+    """tops = none. It reads blobs so that they are not outputs.
+
+    Defined in src/caffe/layers/silence_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Silence"
     bottom_count = (1, MANY)
@@ -68,61 +76,6 @@ class Silence(Moving):
         return []
 
 
-class ReshapeParameter(Fields):
-    shape: BlobShape
-    axis: int = 0
-    num_axes: int = -1
-
-
-@register
-class Reshape(Moving):
-    """Replaces `num_axes` axes from `axis` on. A 0 copies the bottom's size at that place, and one -1 is inferred."""
-
-    type_name = "Reshape"
-    limits = "A varying batch needs `dim: 0` or `dim: -1` first"
-    shares_memory = True
-    reshape_param: ReshapeParameter
-
-    def span(self, rank: int) -> tuple[int, int]:
-        p = self.reshape_param
-        start = p.axis if p.axis >= 0 else rank + p.axis + 1
-        stop = rank if p.num_axes == -1 else start + p.num_axes
-        require(
-            0 <= start <= stop <= rank, f"axis {p.axis} and num_axes {p.num_axes} do not fit a bottom of {rank} axes"
-        )
-        return start, stop
-
-    def shapes(self, *bottoms: Shape) -> list[Shape]:
-        bottom, dims = bottoms[0], self.reshape_param.shape.dim
-        start, stop = self.span(len(bottom))
-        require(dims.count(-1) <= 1 and min(dims, default=0) >= -1, "its dims must be sizes, 0, or at most one -1")
-        require(0 not in dims[len(bottom) - start :], f"a dim of 0 has no axis to copy in a bottom of {show(bottom)}")
-        require(
-            not (start == 0 < stop and is_batch(bottom[0]) and (not dims or dims[0] > 0)),
-            "it pins the first axis to a number, which would run the samples of a varying batch together; "
-            "write `dim: 0` for that axis, or keep the batch fixed",
-        )
-        top = [*bottom[:start], *(size or bottom[start + index] for index, size in enumerate(dims)), *bottom[stop:]]
-        if -1 in dims:
-            top[start + dims.index(-1)] = count(bottom) // count(size for size in top if size != -1)
-        require(
-            example(count(top)) == example(count(bottom)),
-            f"a bottom of {show(bottom)} does not fill the shape {show(dims)}; check the input shape",
-        )
-        if count(top) != count(bottom) and -1 not in dims:
-            fixed(count(bottom), "the number of values")
-        return [tuple(top)]
-
-    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        return [bottoms[0].reshape(examples(self.shapes(bottoms[0].shape)[0]))]
-
-    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        x = bottoms[0]
-        (start, stop), [top] = self.span(x.rank), self.shapes(x.known_shape)
-        sizes = [*[0] * start, *self.reshape_param.shape.dim, *g.sizes(x)[stop:]]
-        return [g.reshape(x, [known if isinstance(known, int) else size for known, size in zip(top, sizes)])]
-
-
 class FlattenParameter(Fields):
     axis: int = 1
     end_axis: int = -1
@@ -130,22 +83,25 @@ class FlattenParameter(Fields):
 
 @register
 class Flatten(Moving):
-    """Merges `axis` through `end_axis`; the result need not have two axes."""
+    """y = x, with `axis` through `end_axis` merged. The result need not have two axes.
+
+    Defined in src/caffe/layers/flatten_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Flatten"
     shares_memory = True
     flatten_param: FlattenParameter
 
     def span(self, bottom: Shape) -> tuple[int, int]:
-        start, last = (
-            axis_index(self.flatten_param.axis, bottom),
-            axis_index(self.flatten_param.end_axis, bottom, "end_axis"),
-        )
+        """The range of the bottom's axes that it merges."""
+        start = axis_index(self.flatten_param.axis, bottom)
+        last = axis_index(self.flatten_param.end_axis, bottom, "end_axis")
         require(start <= last + 1, "end_axis must not come before axis")
         return start, last + 1
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        bottom, (start, stop) = bottoms[0], self.span(bottoms[0])
+        bottom = bottoms[0]
+        start, stop = self.span(bottom)
         return [(*bottom[:start], count(bottom[start:stop]), *bottom[stop:])]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
@@ -153,12 +109,16 @@ class Flatten(Moving):
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         x = bottoms[0]
-        (start, stop), [top] = self.span(x.known_shape), self.shapes(x.known_shape)
-        return [g.reshape(x, [*[0] * start, top[start] if isinstance(top[start], int) else -1, *g.sizes(x)[stop:]])]  # type: ignore[list-item]
+        start, stop = self.span(x.known_shape)
+        merged = count(x.known_shape[start:stop])
+        return [g.reshape(x, [*[0] * start, merged if isinstance(merged, int) else -1, *g.sizes(x)[stop:]])]
 
 
 class AlongAxis(Moving):
+    """It joins, cuts or repeats along one axis."""
+
     def axis(self, bottom: Shape) -> int:
+        """That axis, counted from the front."""
         raise NotImplementedError
 
     def mixed_axes(self, bottom: Shape) -> Iterable[int]:
@@ -171,25 +131,38 @@ def _axis_or_old_name(bottom: Shape, axis: int | None, old: int | None, old_name
 
 
 def resized(shape: Shape, axis: int, size: Dim) -> Shape:
+    """The shape with another size on one axis."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class ConcatParameter(Fields):
     axis: int | None = None
     concat_dim: UInt | None = None
+    per_fla_fuse: bool = False
 
 
 @register
 class Concat(AlongAxis):
+    """y = concatenate(bottoms, axis).
+
+    Defined in src/caffe/layers/concat_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Concat"
+    recognised_by = "no per_fla_fuse"
     bottom_count = (1, MANY)
     concat_param: ConcatParameter
+
+    @classmethod
+    def claims(cls, site: Site) -> bool:
+        return not FusedConcat.claims(site)
 
     def axis(self, bottom: Shape) -> int:
         return _axis_or_old_name(bottom, self.concat_param.axis, self.concat_param.concat_dim, "concat_dim")
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        first, axis = bottoms[0], self.axis(bottoms[0])
+        first = bottoms[0]
+        axis = self.axis(first)
         total = first[axis]
         for other in bottoms[1:]:
             require_rank(other, len(first), len(first))
@@ -204,6 +177,46 @@ class Concat(AlongAxis):
         return [g.op("Concat", *bottoms, axis=self.axis(bottoms[0].known_shape))] if bottoms[1:] else bottoms
 
 
+@register
+class FusedConcat(Layer):
+    """y = concatenate(each bottom with its channels moved last, and flattened), as [N, K, 1, 1].
+
+    Intel's SSD uses it in place of a Permute and a Flatten before each bottom. The fork moves nothing: it takes the
+    values in the order in which an 8-bit convolution left them in memory.
+
+    Defined in src/caffe/layers/mkldnn_concat_layer.cpp of intel/caffe.
+    """
+
+    type_name = "Concat"
+    fork = "intel/caffe"
+    recognised_by = "per_fla_fuse: true"
+    bottom_count = (1, MANY)
+    moves_only = True
+    concat_param: ConcatParameter
+
+    @classmethod
+    def claims(cls, site: Site) -> bool:
+        return site.body.block("concat_param").is_true("per_fla_fuse")
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        p = self.concat_param
+        require(_axis_or_old_name(bottoms[0], p.axis, p.concat_dim, "concat_dim") == 1, "per_fla_fuse needs axis 1")
+        total: Dim = 0
+        for bottom in bottoms:
+            require_rank(bottom, 4, 4)
+            require_equal(bottoms[0][:1], bottom[:1], "the bottoms' batches")
+            total = total + count(bottom[1:])
+        return [(bottoms[0][0], total, 1, 1)]
+
+    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
+        rows = [np.moveaxis(x, 1, -1).reshape(len(x), -1, 1, 1) for x in bottoms]
+        return [np.concatenate(rows, axis=1)]
+
+    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        rows = [g.reshape(g.op("Transpose", x, perm=[0, 2, 3, 1]), [0, -1, 1, 1]) for x in bottoms]
+        return [g.op("Concat", *rows, axis=1)]
+
+
 class SliceParameter(Fields):
     axis: int | None = None
     slice_dim: UInt | None = None
@@ -212,7 +225,10 @@ class SliceParameter(Fields):
 
 @register
 class Slice(AlongAxis):
-    """Cuts at each `slice_point`, or into equal parts."""
+    """tops = split(x, slice_point, axis), or equal parts if there is no `slice_point`.
+
+    Defined in src/caffe/layers/slice_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "Slice"
     top_count = (1, MANY)
@@ -222,7 +238,10 @@ class Slice(AlongAxis):
         return _axis_or_old_name(bottom, self.slice_param.axis, self.slice_param.slice_dim, "slice_dim")
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        bottom, axis, points, tops = bottoms[0], self.axis(bottoms[0]), self.slice_param.slice_point, self.site.tops
+        bottom = bottoms[0]
+        axis = self.axis(bottom)
+        points = self.slice_param.slice_point
+        tops = self.site.tops
         if not points:
             require(
                 example(bottom[axis]) % tops == 0,
@@ -238,7 +257,9 @@ class Slice(AlongAxis):
         return list(np.split(bottoms[0], self.slice_param.slice_point or self.site.tops, self.axis(bottoms[0].shape)))
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        x, axis, tops = bottoms[0], self.axis(bottoms[0].known_shape), self.site.tops
+        x = bottoms[0]
+        axis = self.axis(x.known_shape)
+        tops = self.site.tops
         if tops == 1:
             return bottoms
         size = g.sizes(x)[axis]
@@ -253,6 +274,11 @@ class TileParameter(Fields):
 
 @register
 class Tile(AlongAxis):
+    """y = concatenate([x] * tiles, axis).
+
+    Defined in src/caffe/layers/tile_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Tile"
     tile_param: TileParameter
 
@@ -269,103 +295,9 @@ class Tile(AlongAxis):
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
         x = bottoms[0]
-        return [
-            g.op(
-                "Tile", x, [self.tile_param.tiles if axis == self.axis(x.known_shape) else 1 for axis in range(x.rank)]
-            )
-        ]
-
-
-class Permuting(Moving):
-    def order(self, rank: int) -> list[int]:
-        raise NotImplementedError
-
-    def shapes(self, *bottoms: Shape) -> list[Shape]:
-        order = self.order(len(bottoms[0]))
-        require(
-            sorted(order) == list(range(len(bottoms[0]))), f"{order} is not an order of the axes of {show(bottoms[0])}"
-        )
-        return [tuple(bottoms[0][axis] for axis in order)]
-
-    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        return [bottoms[0].transpose(self.order(bottoms[0].ndim))]
-
-    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        order = self.order(bottoms[0].rank)
-        return bottoms if order == sorted(order) else [g.op("Transpose", bottoms[0], perm=order)]
-
-
-class PermuteParameter(Fields):
-    order: tuple[UInt, ...] = ()
-
-
-@register
-class Permute(Permuting):
-    """Axes that `order` leaves out follow in rising order."""
-
-    type_name = "Permute"
-    fork = "weiliu89/caffe"
-    permute_param: PermuteParameter
-
-    def order(self, rank: int) -> list[int]:
-        return [*self.permute_param.order, *(axis for axis in range(rank) if axis not in self.permute_param.order)]
-
-
-@register
-class Transpose(Permuting):
-    type_name = "Transpose"
-    fork = "senlinuc/caffe_ocr"
-    transpose_param: BlobShape
-
-    def order(self, rank: int) -> list[int]:
-        return list(self.transpose_param.dim)
-
-
-def lower_reversed(g: Graph, x: Value, axes: Sequence[int]) -> Value:
-    return g.op("Slice", x, [-1] * len(axes), [-(2**31)] * len(axes), list(axes), [-1] * len(axes)) if axes else x
-
-
-class Reversing(Moving):
-    def shapes(self, *bottoms: Shape) -> list[Shape]:
-        self.mixed_axes(bottoms[0])
-        return [bottoms[0]]
-
-    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        return [np.flip(bottoms[0], tuple(self.mixed_axes(bottoms[0].shape)))]
-
-    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        return [lower_reversed(g, bottoms[0], list(self.mixed_axes(bottoms[0].known_shape)))]
-
-
-class ReverseParameter(Fields):
-    axis: UInt = 0
-
-
-@register
-class Reverse(Reversing):
-    type_name = "Reverse"
-    fork = "senlinuc/caffe_ocr"
-    reverse_param: ReverseParameter
-
-    def mixed_axes(self, bottom: Shape) -> Iterable[int]:
-        return [axis_index(self.reverse_param.axis, bottom)]
-
-
-class FlipParameter(Fields):
-    flip_width: bool = True
-    flip_height: bool = False
-
-
-@register
-class Flip(Reversing):
-    type_name = "Flip"
-    fork = "happynear/caffe-windows"
-    flip_param: FlipParameter
-
-    def mixed_axes(self, bottom: Shape) -> Iterable[int]:
-        require_rank(bottom, 1, 4)
-        chosen = {2: self.flip_param.flip_height, 3: self.flip_param.flip_width}
-        return [axis for axis in range(len(bottom)) if chosen.get(axis)]
+        repeats = [1] * x.rank
+        repeats[self.axis(x.known_shape)] = self.tile_param.tiles
+        return [g.op("Tile", x, repeats)]
 
 
 class ShuffleChannelParameter(Fields):
@@ -374,7 +306,10 @@ class ShuffleChannelParameter(Fields):
 
 @register
 class ShuffleChannel(Layer):
-    """The channels are seen as [group, C / group] and transposed."""
+    """y[k * group + g] = x[g * C / group + k] over the C channels.
+
+    Defined in shuffle_channel_layer.cpp of farmingyard/ShuffleNet.
+    """
 
     type_name = "ShuffleChannel"
     fork = "farmingyard/ShuffleNet"
@@ -383,7 +318,8 @@ class ShuffleChannel(Layer):
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         require_rank(bottoms[0], 2)
-        group, channels = self.shuffle_channel_param.group, fixed(bottoms[0][1], "the number of channels")
+        group = self.shuffle_channel_param.group
+        channels = fixed(bottoms[0][1], "the number of channels")
         require(group and channels % group == 0, f"group {group} must divide its {channels} channels")
         return [bottoms[0]]
 
@@ -392,6 +328,11 @@ class ShuffleChannel(Layer):
         return [x[:, np.arange(x.shape[1]).reshape(self.shuffle_channel_param.group, -1).T.ravel()]]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        x, group = bottoms[0], self.shuffle_channel_param.group
+        x = bottoms[0]
+        group = self.shuffle_channel_param.group
         grouped = g.reshape(x, [0, group, example(x.known_shape[1]) // group, -1])
         return [g.reshape(g.op("Transpose", grouped, perm=[0, 2, 1, 3]), g.sizes(x))]
+
+
+def lower_reversed(g: Graph, x: Value, axes: Sequence[int]) -> Value:
+    return g.op("Slice", x, [-1] * len(axes), [-(2**31)] * len(axes), list(axes), [-1] * len(axes)) if axes else x

@@ -1,6 +1,7 @@
 """Normalisation by statistics: stored ones, the batch's or the sample's."""
 
 import enum
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +16,8 @@ from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import require
 
+_SEGNET_EPS = 1e-9
+
 
 def lower_affine(g: Graph, x: Value, scale: Array, shift: Array) -> Value:
     """Scale and shift each channel. As a BatchNormalization it is one node, which runtimes have kernels for."""
@@ -25,7 +28,8 @@ def lower_affine(g: Graph, x: Value, scale: Array, shift: Array) -> Value:
     return scaled + shift.reshape(shape) if shift.any() else scaled
 
 
-def _per_channel(x: Array, *blobs: Array) -> list[Array]:
+def per_channel(x: Array, *blobs: Array) -> list[Array]:
+    """The blobs, shaped to line up with the channels of `x`."""
     return [blob.reshape(-1, *[1] * (x.ndim - 2)) for blob in blobs]
 
 
@@ -33,13 +37,15 @@ def _other_axes(rank: int) -> tuple[int, ...]:
     return tuple(axis for axis in range(rank) if axis != 1)
 
 
-def _standardised(x: Array, epsilon: float) -> Array:
+def standardised(x: Array, epsilon: float) -> Array:
+    """Each channel less its mean over the batch, and divided by its deviation there."""
     axes = _other_axes(x.ndim)
     centred = x - x.mean(axis=axes, keepdims=True, dtype=np.float64)
     return np.asarray(centred / np.sqrt(np.square(centred).mean(axis=axes, keepdims=True) + epsilon))
 
 
-def _lower_standardised(g: Graph, x: Value, epsilon: float) -> Value:
+def lower_standardised(g: Graph, x: Value, epsilon: float) -> Value:
+    """The nodes for `standardised`."""
     axes = _other_axes(x.rank)
     centred = x - g.op("ReduceMean", x, axes=axes)
     return centred / g.op("Sqrt", g.op("ReduceMean", centred * centred, axes=axes) + epsilon)
@@ -50,9 +56,11 @@ class ChannelNormalization(Layer):
 
     @property
     def uses_batch(self) -> bool:
+        """Whether it takes its statistics from the batch instead."""
         return False
 
     def affine(self, weights: list[Array]) -> tuple[Array, Array]:
+        """The scale and the shift, from flat weights."""
         raise NotImplementedError
 
     def flat_affine(self, weights: list[Weights]) -> tuple[Array, Array]:
@@ -79,51 +87,6 @@ class ChannelNormalization(Layer):
         return self.uses_batch
 
 
-class BatchNormParameter(Fields):
-    use_global_stats: bool | None = None
-    moving_average_fraction: float = 0.999
-    eps: float = 1e-5
-    update_global_stats: bool = False
-
-
-@register
-class BatchNorm(ChannelNormalization):
-    """(x - mean) / sqrt(variance + eps). Both are stored times the third blob; if that is 0, both are 0."""
-
-    type_name = "BatchNorm"
-    batch_norm_param: BatchNormParameter
-
-    @property
-    def uses_batch(self) -> bool:
-        chosen = self.batch_norm_param.use_global_stats
-        return self.site.phase is Phase.TRAIN if chosen is None else not chosen
-
-    def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        channels, is_used = self.channels(bottoms[0]), not self.uses_batch
-        return [
-            WeightSpec((size,), typical=typical, is_used=is_used)
-            for size, typical in ((channels, 0), (channels, 1), (1, 1))
-        ]
-
-    def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        x, eps = bottoms[0], self.batch_norm_param.eps
-        if self.uses_batch:
-            return [_standardised(x, eps)]
-        factor = 1 / weights[2][0] if weights[2][0] else 0
-        mean, variance = _per_channel(x, weights[0] * factor, weights[1] * factor)
-        return [(x - mean) / np.sqrt(variance + eps)]
-
-    def affine(self, weights: list[Array]) -> tuple[Array, Array]:
-        mean, variance = (stored / weights[2] if weights[2][0] else np.zeros_like(stored) for stored in weights[:2])
-        scale = (variance + self.batch_norm_param.eps) ** -0.5
-        return scale, -mean * scale
-
-    def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        if self.uses_batch:
-            return [_lower_standardised(g, bottoms[0], self.batch_norm_param.eps)]
-        return super().lower(g, bottoms, weights)
-
-
 class PspNetParameter(Fields):
     slope_filler: Filler
     bias_filler: Filler
@@ -144,7 +107,10 @@ class SegNetParameter(Fields):
 
 @register
 class PspNetBN(ChannelNormalization):
-    """slope * (x - mean) / sqrt(variance + eps) + bias."""
+    """y = slope * (x - mean) / sqrt(variance + eps) + bias.
+
+    Defined in src/caffe/layers/bn_layer.cpp of hszhao/PSPNet.
+    """
 
     type_name = "BN"
     fork = "hszhao/PSPNet"
@@ -160,12 +126,14 @@ class PspNetBN(ChannelNormalization):
         return super().shapes(*bottoms)
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
-        p, shape = self.bn_param, (1, self.channels(bottoms[0]), 1, 1)
-        statistics = [WeightSpec(shape), WeightSpec(shape, Filler(value=float(p.frozen)), typical=1)]
-        return [WeightSpec(shape, p.slope_filler, typical=1), WeightSpec(shape, p.bias_filler), *statistics]
+        p = self.bn_param
+        # The forks for video store the same blobs as 1xC.
+        spec = functools.partial(WeightSpec, (1, self.channels(bottoms[0]), 1, 1), takes_any_shape=True)
+        variance = spec(Filler(value=float(p.frozen)), typical=1)
+        return [spec(p.slope_filler, typical=1), spec(p.bias_filler), spec(), variance]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        slope, bias, mean, variance = _per_channel(bottoms[0], *weights)
+        slope, bias, mean, variance = per_channel(bottoms[0], *weights)
         return [slope * (bottoms[0] - mean) / np.sqrt(variance + self.bn_param.eps) + bias]
 
     def affine(self, weights: list[Array]) -> tuple[Array, Array]:
@@ -176,7 +144,10 @@ class PspNetBN(ChannelNormalization):
 
 @register
 class SegNetBN(ChannelNormalization):
-    """scale * x + shift. In the default mode, LEARN, x is first normalised by the batch's own statistics."""
+    """y = scale * x + shift. In the default mode, LEARN, x is first normalised by the batch's own statistics.
+
+    Defined in src/caffe/layers/bn_layer.cpp of alexgkendall/caffe-segnet.
+    """
 
     type_name = "BN"
     fork = "alexgkendall/caffe-segnet"
@@ -196,8 +167,9 @@ class SegNetBN(ChannelNormalization):
         return [WeightSpec(shape, self.bn_param.scale_filler, typical=1), WeightSpec(shape, self.bn_param.shift_filler)]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        scale, shift = _per_channel(bottoms[0], *weights)
-        return [scale * (_standardised(bottoms[0], 1e-9) if self.uses_batch else bottoms[0]) + shift]
+        scale, shift = per_channel(bottoms[0], *weights)
+        x = standardised(bottoms[0], _SEGNET_EPS) if self.uses_batch else bottoms[0]
+        return [scale * x + shift]
 
     def affine(self, weights: list[Array]) -> tuple[Array, Array]:
         return weights[0], weights[1]
@@ -206,7 +178,7 @@ class SegNetBN(ChannelNormalization):
         if not self.uses_batch:
             return super().lower(g, bottoms, weights)
         scale, shift = (stored.reshape(stored.size, *[1] * (bottoms[0].rank - 2)) for stored in weights)
-        return [_lower_standardised(g, bottoms[0], 1e-9) * scale + shift]
+        return [lower_standardised(g, bottoms[0], _SEGNET_EPS) * scale + shift]
 
 
 class MVNParameter(Fields):
@@ -217,7 +189,10 @@ class MVNParameter(Fields):
 
 @register
 class MVN(Layer):
-    """(x - mean) / (std + eps), with eps outside the root. The top always has four axes."""
+    """y = (x - mean) / (std + eps), with eps outside the root. The top always has four axes.
+
+    Defined in src/caffe/layers/mvn_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "MVN"
     mvn_param: MVNParameter
@@ -226,7 +201,8 @@ class MVN(Layer):
         return [padded_to_rank_4(bottoms[0])]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        p, x = self.mvn_param, bottoms[0]
+        p = self.mvn_param
+        x = bottoms[0]
         rows = x.reshape(math.prod(x.shape[: 1 if p.across_channels else 2]), -1).astype(np.float64)
         rows -= rows.mean(axis=1, keepdims=True)
         if p.normalize_variance:
@@ -234,8 +210,10 @@ class MVN(Layer):
         return [rows.reshape(x.shape + (1,) * (4 - x.ndim))]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        p, rank = self.mvn_param, bottoms[0].rank
-        x, axes = g.reshape(bottoms[0], [0] * rank + [1] * (4 - rank)), [1, 2, 3] if p.across_channels else [2, 3]
+        p = self.mvn_param
+        rank = bottoms[0].rank
+        x = g.reshape(bottoms[0], [0] * rank + [1] * (4 - rank))
+        axes = [1, 2, 3] if p.across_channels else [2, 3]
         centred = x - g.op("ReduceMean", x, axes=axes)
         if not p.normalize_variance:
             return [centred]

@@ -18,6 +18,8 @@ Item = TypeVar("Item")
 
 
 class Source(Layer):
+    """It has no bottoms."""
+
     bottom_count = (0, 0)
     top_count = (1, MANY)
 
@@ -40,12 +42,18 @@ class InputParameter(Fields):
 
 @register
 class Input(InputSource):
+    """y = what the caller feeds.
+
+    Defined in src/caffe/layers/input_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "Input"
     input_param: InputParameter
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        given = self.input_param.shape
-        return [shape.dim for shape in _for_each_top(given, self.site.tops, "shape")] if given else []
+        if not self.input_param.shape:
+            return []
+        return [shape.dim for shape in _for_each_top(self.input_param.shape, self.site.tops, "shape")]
 
 
 class MemoryDataParameter(Fields):
@@ -57,7 +65,10 @@ class MemoryDataParameter(Fields):
 
 @register
 class MemoryData(InputSource):
-    """An input and its labels, with their shape declared."""
+    """data, label = what the caller feeds. A label that no layer reads is left out.
+
+    Defined in src/caffe/layers/memory_data_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "MemoryData"
     top_count = (1, 2)
@@ -80,12 +91,19 @@ class DummyDataParameter(Fields):
 
 @register
 class DummyData(Source):
+    """y = the filler's value everywhere.
+
+    Defined in src/caffe/layers/dummy_data_layer.cpp of BVLC/caffe.
+    """
+
     type_name = "DummyData"
     limits = "Constant fillers only; name a random one's top in `--input-shape` to feed it"
     dummy_data_param: DummyDataParameter
 
     def constants(self) -> list[tuple[tuple[int, ...], float]]:
-        p, tops = self.dummy_data_param, self.site.tops
+        """Each top's shape and value."""
+        p = self.dummy_data_param
+        tops = self.site.tops
         fillers = _for_each_top(p.data_filler or [Filler()], tops, "data_filler")
         require(
             all(filler.type == "constant" for filler in fillers),
@@ -100,9 +118,8 @@ class DummyData(Source):
             )
             shapes = [shape.dim for shape in _for_each_top(p.shape, tops, "shape")]
         else:
-            shapes = list(
-                zip(*(_for_each_top(getattr(p, name), tops, name) for name in ("num", "channels", "height", "width")))
-            )
+            sizes = {"num": p.num, "channels": p.channels, "height": p.height, "width": p.width}
+            shapes = list(zip(*(_for_each_top(values, tops, name) for name, values in sizes.items())))
         return [(shape, filler.value) for shape, filler in zip(shapes, fillers)]
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
@@ -122,7 +139,10 @@ class ParameterParameter(Fields):
 
 @register
 class Parameter(Source):
-    """Its stored blob."""
+    """y = its stored blob.
+
+    Defined in include/caffe/layers/parameter_layer.hpp of BVLC/caffe.
+    """
 
     type_name = "Parameter"
     top_count = (1, 1)
