@@ -8,9 +8,65 @@ import pytest
 
 from tests.nets import assert_close, cases
 
-PLAIN = cases("core", "dialects", "bvlc", "forks", "files")
-ALL = PLAIN + cases("options")
+ALL = cases("core", "dialects", "bvlc", "forks", "files", "published", "options")
+WITHOUT_OPTIONS = [case for case in ALL if not case.options and not case.name.startswith("options/")]
 BUILDABLE = [case for case in ALL if case.name != "bvlc/filter_selector"]
+
+# The cases that are rightly refused when these axes vary. Every other one must verify.
+CANNOT_VARY = {
+    "batch": {
+        # The first axis of one bottom lines up with a fixed axis of another, or with stored weights.
+        "bvlc/bias_two_bottoms_axis2",
+        "bvlc/innerproduct_axis0_no_bias",
+        "bvlc/lstm_expose_hidden",
+        "bvlc/lstm_static_input_rank4",
+        "bvlc/scale_two_bottoms_bias",
+        # A constant has the declared size.
+        "bvlc/dummydata_constant",
+        "bvlc/dummydata_legacy_two_tops",
+    },
+    "spatial": {
+        # An InnerProduct or a recurrent layer has weights for each position.
+        "bvlc/innerproduct_axis0_no_bias",
+        "bvlc/innerproduct_axis2",
+        "bvlc/innerproduct_rank4",
+        "bvlc/legacy_v0",
+        "bvlc/legacy_v1",
+        "bvlc/legacy_v1_prototxt_current_weights",
+        "bvlc/lstm_cont_resets",
+        "bvlc/lstm_expose_hidden",
+        "bvlc/lstm_plain",
+        "bvlc/lstm_static_input_rank4",
+        "bvlc/net_input_dim",
+        "bvlc/net_input_layer_two_tops",
+        "bvlc/net_input_shape",
+        "bvlc/net_multiple_outputs",
+        "bvlc/net_names_with_slashes",
+        "bvlc/rnn_cont_resets",
+        "bvlc/weights_double_data",
+        "bvlc/weights_extra_training_layers",
+        "bvlc/weights_hdf5",
+        "bvlc/weights_legacy_dims_unpacked",
+        "bvlc/weights_v1_with_current_prototxt",
+        "bvlc/weights_with_diffs",
+        "core/embedding_cosine",
+        "core/embedding_single",
+        "core/embedding_squared_distance",
+        "files/gbk_comment",
+        "files/windows_bom_crlf",
+        # A later axis is the channels, or lines up with something of a fixed size.
+        "bvlc/bias_two_bottoms_axis2",
+        "bvlc/convolution_axis2",
+        "bvlc/parameter_blob",
+        "bvlc/scale_axis2_num_axes2",
+        "forks/axpy_basic",
+        # A constant, or the size to unpool to, is written in the prototxt.
+        "bvlc/dummydata_constant",
+        "bvlc/dummydata_legacy_two_tops",
+        "forks/upsample_segnet_explicit_size",
+        "forks/upsample_segnet_pad_out",
+    },
+}
 
 
 def each(chosen):
@@ -51,14 +107,14 @@ def test_onnxruntime_and_verify(case, cli, here):
     assert result.status == 0, result.out + result.err
 
 
-@each(PLAIN)
-@pytest.mark.parametrize("axes", ["batch", "spatial"])
-def test_varying_shapes_verify_or_name_the_layer_that_fixes_them(case, axes, cli):
+@each(WITHOUT_OPTIONS)
+@pytest.mark.parametrize("axes", CANNOT_VARY)
+def test_varying_shapes(case, axes, cli):
     result = cli("verify", *case.files, "--dynamic", axes)
-    is_refused = (
-        result.status == 2 and 'layer "' in result.err and ("cannot vary" in result.err or "dim: 0" in result.err)
-    )
-    assert result.status == 0 or is_refused, result.out + result.err
+    if case.name in CANNOT_VARY[axes]:
+        assert result.status == 2 and 'layer "' in result.err and "cannot vary" in result.err, result.out + result.err
+    else:
+        assert result.status == 0, result.out + result.err
 
 
 @each(cases("refusals"))

@@ -1,11 +1,18 @@
 """Rows for the layers whose meaning depends on the fork. tests/layers/rows.py explains them."""
 
 from tests.layers.tools import unary
-from tests.nets import layer
+from tests.nets import inputs, layer
 
 ROWS = {
     "batchnorm_rank1": unary("BatchNorm", (5,)),
+    "batchnorm_scale_bias": unary("BatchNorm", (2, 3, 4, 5), "batch_norm_param { scale_bias: true eps: 0.1 }"),
+    "batchnorm_scale_bias_training": unary(
+        "BatchNorm", (2, 3, 5), "phase: TRAIN batch_norm_param { scale_bias: true }"
+    ),
+    "bn_rank5": unary("BN", (2, 3, 2, 4, 5), "bn_param { frozen: true }"),
     "bn_segnet_learn": unary("BN", (2, 3, 4, 5), "bn_param { bn_mode: LEARN }"),
+    "concat_per_fla_fuse": inputs(a=(2, 4, 3, 5), b=(2, 6, 2, 1))
+    + layer("Concat", "a b", "y", "concat_param { per_fla_fuse: true }"),
     "l2_bare_normalize": unary("Normalize", (2, 5)),
     "l2_rank1": unary("L2Normalize", (5,)),
     "memory_data": layer(

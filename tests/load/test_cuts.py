@@ -132,3 +132,18 @@ def test_registering_from_python_needs_override_to_replace_a_layer(here):
         files = write(here, inputs(x=(1,)) + layer("ReLU", "x", "y"))
         assert caffe_bridge.run(*files, inputs=np.array([3]))["y"] == -3
         assert caffe_bridge.verify(*files, options=Options()).passed
+
+
+@pytest.mark.parametrize(
+    ("rest", "remedy"),
+    [
+        (layer("Hologram", "fc conv", "a") + layer("Teleport", "a", "b"), "cut it off with --to conv,fc, or write"),
+        (layer("Hologram", "fc", "a") + layer("TanH", "conv", "t"), "cut it off with --to fc,t, or write"),
+        (layer("Softmax", "fc", "p") + layer("Accuracy", "fc label", "hits"), "training, so cut it off with --to p"),
+        (layer("Hologram", "fc", "a") + layer("TanH", "a", "b"), "cut it off with --to, or write"),
+    ],
+    ids=["tail", "beside another output", "leftover accuracy", "in the middle"],
+)
+def test_the_exact_cut_is_proposed_where_it_loses_nothing_else(rest, remedy, here):
+    found = caffe_bridge.inspect(*write(here, inputs(data=(1, 3, 4, 4)) + BODY + rest))
+    assert found.obstacles and all(remedy in obstacle for obstacle in found.obstacles)
