@@ -30,7 +30,7 @@ def inspect(here, text, **options):
 @pytest.mark.parametrize(
     "text",
     [
-        "default_forward_type: FLOAT16 default_backward_math: FLOAT global_grad_scale: 1000 reduce_buckets: 3" + fc(),
+        "default_forward_type: FLOAT16 default_backward_math: FLOAT global_grad_scale: 1000 reduce_buckets: 3 " + fc(),
         "engine: 'MKLDNN' default_conv_algos_override: '1,1,1' quantize: false multinode { a: 1 }" + fc(),
         fc("forward_type: FLOAT16 forward_math: FLOAT cudnn_math_override: 0 debug: true engine: 'MKL2017'"),
         fc("data_param { threads: 4 } annotated_data_param { batch_sampler { max_trials: 1 } } blobs_lr: 1"),
@@ -45,7 +45,9 @@ def test_a_field_that_cannot_change_the_result_passes_without_a_word(text, here,
     assert not caplog.text
 
 
-@pytest.mark.parametrize("text", ["fold_constants: true" + fc(), fc("activation: 'relu'"), fc(inner="normalize: true")])
+@pytest.mark.parametrize(
+    "text", ["fold_constants: true " + fc(), fc("activation: 'relu'"), fc(inner="normalize: true")]
+)
 def test_an_unknown_field_is_still_refused_at_every_level(text, here):
     [obstacle] = inspect(here, text).obstacles
     assert "unknown field" in obstacle
@@ -58,7 +60,7 @@ def test_a_filler_that_cannot_be_read_is_refused_where_it_gives_the_values(here)
     assert '"vaule" cannot be read' in inspect(here, dummy).obstacles[0]
 
 
-@pytest.mark.parametrize("text", ["quantize: true" + fc(), fc("quantization_param { bw_params: 8 scale_in: 7.4 }")])
+@pytest.mark.parametrize("text", ["quantize: true " + fc(), fc("quantization_param { bw_params: 8 scale_in: 7.4 }")])
 def test_a_forks_quantisation_gives_the_float_model_and_says_so(text, here):
     files = write(here, text, WEIGHTS)
     assert caffe_bridge.run(*files, inputs=X)["fc"].tolist() == [[5]]
@@ -197,7 +199,7 @@ def test_a_net_of_dummy_data_is_told_how_to_get_an_input(here):
     [note] = inspect(here, text).notes
     assert "has no input" in note and note.endswith("add --input-shape x:1x2")
     assert not converted(here, text).graph.input
-    assert_close(caffe_bridge.run("net.onnx")["y"], np.tanh([[2, 2]]))
+    assert_close(caffe_bridge.run("net.onnx", inputs={})["y"], np.tanh([[2, 2]]))
     x = normal(1, 2)
     for result in both_results(here, text, x, input_shapes={"x": (1, 2)}):
         assert_close(result["y"], np.tanh(x))

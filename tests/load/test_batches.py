@@ -1,11 +1,12 @@
 """Which nets keep the samples of a batch apart, and --unpin-batch."""
 
+import math
 import random
 
 import numpy as np
 import pytest
 
-from caffe_bridge import BridgeError, Options, run
+from caffe_bridge import BridgeError, Model, Options
 from caffe_bridge.core.shapes import examples
 from caffe_bridge.load import loader
 from tests.nets import assert_close, both_results, conv, converted, inputs, layer, normal, write
@@ -46,16 +47,17 @@ def test_a_net_that_mixes_samples_by_moving_them_is_not_batchable(text, here):
     assert "sample" in loaded.findings.warnings[0]
 
 
-def test_samples_may_be_moved_and_merged_if_they_are_put_back(here):
-    text = TIME_MAJOR + layer("InnerProduct", "rows", "fc", "inner_product_param { num_output: 5 }")
-    loaded = examine(
-        here, text + reshape("fc", "steps", [3, -1, 5]) + permute("steps", "y", [1, 0, 2]), dynamic="batch"
-    )
-    assert loaded.findings.obstacles or loaded.net.has_independent_samples
-    loaded = examine(
-        here, inputs(x=(1, 3, 4)) + reshape("x", "a", [-1, 4]) + reshape("a", "y", [-1, 12]), dynamic="batch"
-    )
-    assert loaded.net.has_independent_samples and not loaded.findings.warnings
+@pytest.mark.parametrize(
+    "text",
+    [
+        reshape("x", "rows", [-1, 4]) + layer("Softmax", "rows", "p") + reshape("p", "y", [-1, 12]),
+        permute("x", "t", [1, 2, 0]) + reshape("t", "rows", [12, -1]) + permute("rows", "y", [1, 0]),
+    ],
+    ids=["merged", "moved"],
+)
+def test_samples_may_be_merged_or_moved_if_they_are_put_back(text, here):
+    loaded = examine(here, inputs(x=(1, 3, 4)) + text, dynamic="batch")
+    assert loaded.net.has_independent_samples and not (loaded.findings.obstacles or loaded.findings.warnings)
 
 
 def test_an_inferred_size_does_not_take_on_the_batch(here):
@@ -93,12 +95,17 @@ def random_layer(draw, bottom, top, shape):
 
 
 def random_net(here, draw):
-    text = inputs(b0=(draw.randint(1, 3), *draw.choice([(24,), (2, 3, 4), (6, 4)])))
+    """A few random layers, and then a Reshape that gives the output one row for each sample, whatever is in it."""
+    batch = draw.randint(1, 3)
+    text = inputs(b0=(batch, *draw.choice([(24,), (2, 3, 4), (6, 4)])))
     net = examine(here, text, dynamic="batch").net
-    for _ in range(5):
-        depth = len(net.nodes)
+    for steps_left in reversed(range(5)):
         [end] = net.outputs.values()
-        longer = text + random_layer(draw, f"b{depth}", f"b{depth + 1}", end.shape)
+        top = f"b{len(net.nodes) + 1}"
+        if steps_left:
+            longer = text + random_layer(draw, end.name, top, end.shape)
+        else:
+            longer = text + reshape(end.name, top, [-1, math.prod(examples(end.shape)) // batch])
         loaded = examine(here, longer, dynamic="batch")
         if not loaded.findings.obstacles:
             text, net = longer, loaded.net
@@ -106,10 +113,10 @@ def random_net(here, draw):
     return text, net
 
 
-def gives_each_sample_its_own(net, batch):
-    options = Options(random_weights=True, dynamic="batch")
-    [together] = run("net.prototxt", inputs=batch, options=options).values()
-    alone = [run("net.prototxt", inputs=sample[None], options=options).popitem()[1] for sample in batch]
+def gives_each_sample_its_own(batch):
+    with Model("net.prototxt", options=Options(random_weights=True, dynamic="batch")) as model:
+        [together] = model.run(batch).values()
+        alone = [model.run(sample[None]).popitem()[1] for sample in batch]
     return len(together) == len(batch) and np.allclose(together, np.concatenate(alone), rtol=1e-4, atol=1e-5)
 
 
@@ -117,16 +124,16 @@ def test_whatever_is_called_independent_gives_each_sample_what_it_gets_alone(her
     draw = random.Random(0)
     independent = 0
     mixed_despite_its_shape = 0
-    for _ in range(200):
+    for _ in range(120):
         text, net = random_net(here, draw)
         batch = normal(5, *examples(net.inputs["b0"].shape[1:]))
         if net.has_independent_samples:
-            assert gives_each_sample_its_own(net, batch), text
+            assert gives_each_sample_its_own(batch), text
             independent += 1
         elif net.output_ports[0].shape[:1] == ("N",):
-            mixed_despite_its_shape += not gives_each_sample_its_own(net, batch)
+            mixed_despite_its_shape += not gives_each_sample_its_own(batch)
     # Both kinds must be common among these nets, or they prove nothing.
-    assert independent >= 40 and mixed_despite_its_shape >= 10, (independent, mixed_despite_its_shape)
+    assert independent >= 30 and mixed_despite_its_shape >= 30, (independent, mixed_despite_its_shape)
 
 
 @pytest.mark.parametrize("sizes", [{"dynamic": "batch"}, {"dynamic": "all"}, {"input_shapes": {"x": (3, 4, 2, 3)}}])

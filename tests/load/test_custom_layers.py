@@ -11,6 +11,7 @@ import pytest
 
 import caffe_bridge
 from caffe_bridge import Options
+from caffe_bridge.artifacts import onnx_file
 from caffe_bridge.load import loader
 from tests.nets import assert_close, conv, converted, inputs, layer, write
 
@@ -65,12 +66,10 @@ def test_either_name_keeps_the_reader_of_a_wide_blob_in_fp32(hook, here):
 
 @pytest.mark.parametrize("hook", ["chooses", "makes_a_choice"])
 def test_either_name_has_the_evidence_of_a_choice_recorded(hook, here):
-    from caffe_bridge.artifacts.onnx_file import OnnxFile
-
     text = inputs(x=X.shape) + layer("TanH", "x", "y")
     (here / "mine.py").write_text(NEGATING.format(more=f"\n    def {hook}(self):\n        return True\n"))
     converted(here, text, custom_layers="mine.py")
-    assert OnnxFile(here / "net.onnx").record.evidence == {"y#0": ["x"]}
+    assert onnx_file.read(here / "net.onnx").record.evidence == {"y#0": ["x"]}
 
 
 def test_a_shape_rule_that_runs_again_adds_no_warning(here):

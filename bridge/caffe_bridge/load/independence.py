@@ -123,18 +123,29 @@ def _regrouped(placement: Placement, bottom: Shape, top: Shape) -> Placement:
     axes = _batch_axes(top)
     if len(axes) != 1:
         raise _Mixed(_REGROUPS)
+    [axis] = axes
     outer = count(bottom[: placement.axis]) * placement.before
     inner = count(bottom[placement.axis + 1 :]) * placement.after
-    leading = count(top[: axes[0]])
-    trailing = count(top[axes[0] + 1 :])
-    if not (_divides(leading, outer) and _divides(trailing, inner)):
+    leading = count(top[:axis])
+    trailing = count(top[axis + 1 :])
+    if not _divides(leading, outer):
         raise _Mixed(_REGROUPS)
-    return Placement(axes[0], outer // leading, placement.batch, inner // trailing)
+    before = outer // leading
+    # An inferred size hides what it is made of, so the room after the batch may show in either of two ways.
+    if _divides(before * placement.batch, top[axis]):
+        return Placement(axis, before, placement.batch, top[axis] // (before * placement.batch))
+    if _divides(trailing, inner):
+        return Placement(axis, before, placement.batch, inner // trailing)
+    raise _Mixed(_REGROUPS)
 
 
 def _divides(part: Dim, whole: Dim) -> bool:
     """Whether it does at every size that one sample alone could have."""
-    return example(whole) % example(part) == 0 and not _unknowns(part) - _unknowns(whole)
+    if _unknowns(part) - _unknowns(whole):
+        return False
+    if isinstance(part, Varying) and isinstance(whole, Varying):
+        return whole.multiple % part.multiple == 0
+    return example(whole) % example(part) == 0
 
 
 def _unknowns(size: Dim) -> Counter[str]:
