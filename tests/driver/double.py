@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.gpu import loop
+from caffe_bridge_plugins.operations import all_kernels
 from tests.driver.install_pycuda import FOLDER
 from tests.plugins.emulation import COMMON_FLAGS, SOURCES, build_emulator, built
-from tests.plugins.variants import ALL_KERNELS
 
 INVALID_VALUE, NO_DEVICE, NOT_SUPPORTED, ILLEGAL_ADDRESS = 1, 100, 801, 700
 
@@ -21,7 +21,7 @@ def _functions_that_pycuda_names():
 
 def build_double(for_pycuda=False):
     """The folder that holds the double, as libcuda.so.1."""
-    emulator = build_emulator([*ALL_KERNELS, *loop.KERNELS], {loop.SOURCE.name: loop.SOURCE.read_text()})
+    emulator = build_emulator([*all_kernels(), *loop.KERNELS], {loop.SOURCE.name: loop.SOURCE.read_text()})
     source = Path(__file__).with_name("libcuda.cpp").read_text()
     # pycuda imports only if every function that it names exists.
     needed = _functions_that_pycuda_names() if for_pycuda else set()

@@ -104,6 +104,7 @@ struct OpenBuilder : nv::IExprBuilder {
 
 void check_constants() {
     VALUE(MOST_AXES, Dims::MAX_DIMS);
+    VALUE(USUAL_MOST_FORMATS, IPluginV3OneBuild::kDEFAULT_FORMAT_COMBINATION_LIMIT);
     VALUE(ElementType::FLOAT32, DataType::kFLOAT);
     VALUE(ElementType::FLOAT16, DataType::kHALF);
     VALUE(ElementType::INT32, DataType::kINT32);

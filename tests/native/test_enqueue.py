@@ -5,9 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from caffe_bridge.layers.families.detection.selection import Selection, select_boxes
 from caffe_bridge.layers.families.l2norm import l2norm
 from caffe_bridge.layers.families.reduction import reduction
-from caffe_bridge_plugins.operations import PLUGINS, L2Norm, Reduction, ROIPooling, fields, plugin_kernels
+from caffe_bridge_plugins.operations import PLUGINS, L2Norm, Reduction, ROIPooling, SelectBoxes, fields, plugin_kernels
 from caffe_bridge_plugins.operations.launch import DEFAULT_SHARED_LIMIT, Buffers
 from tests.native.hosting import Host
 from tests.plugins.devices import assert_close, random
@@ -20,7 +21,14 @@ def normalised(x):
     return l2norm(x.astype(float), (1,))
 
 
+# One class with so many candidates that several blocks share it, over several launches.
+PROPOSALS = Selection(-1.0, 0.7, 1.0, 1.0, 300, 20)
 CASES = PLUGIN_CASES | {
+    "proposals": (
+        SelectBoxes(*PROPOSALS),
+        [np.abs(random((1, 1, 4200, 4))) * 4 + np.float32([0, 0, 16, 16]), random((1, 1, 4200))],
+        lambda boxes, scores: select_boxes(boxes, scores, PROPOSALS),
+    ),
     "rows": (NORM, [random((3, 600))], normalised),
     "channels": (NORM, [random((1, 300, 5))], normalised),
     "half sums": (
@@ -70,6 +78,11 @@ def test_every_tactic_gives_the_references_numbers(name, build, request, tmp_pat
     assert life.text("allocations") == "0"
     launching = {"cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuLaunchKernel", "cuCtxPopCurrent_v2"}
     assert {call[0] for call in life.calls("in")} == launching
+
+
+def test_the_host_would_see_an_allocation(host):
+    """The message of a failed launch is one."""
+    assert int(host.run(NORM, [random((3, 64))], "fail cuLaunchKernel 1").text("allocations")) > 0
 
 
 @pytest.mark.parametrize("name", PLUGIN_CASES)

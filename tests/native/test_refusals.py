@@ -62,6 +62,7 @@ def test_inputs_that_do_not_fit(plugin, inputs, step, cause, host):
     ("instruction", "step", "cause"),
     [
         ("architecture 87", "on_shape_change", "GPU is sm_87.* for sm_90.*plugin-library --arch sm_87"),
+        ("no_context", "on_shape_change", "no CUDA context is current"),
         ("architecture 100", "on_shape_change", "GPU is sm_100.* for sm_90"),
         (f"fail cuModuleLoadData {NO_BINARY_FOR_GPU}", "on_shape_change", "plugin-library --arch"),
         (f"fail cuModuleLoadData {INVALID_IMAGE}", "on_shape_change", r"kernels from NVRTC \d+.*upgrade the driver"),

@@ -296,10 +296,12 @@ def test_an_edit_that_a_new_version_cannot_live_with(new, cause, model, reposito
 def test_places_that_are_no_repository(model, tmp_path, repository):
     folder = package(model, output=repository).folder
     (tmp_path / "bare/net/1").mkdir(parents=True)
+    (tmp_path / "loop").symlink_to("loop")
     before = tree(tmp_path)
     for output, cause in [
         (model, "is a file"),
         (tmp_path / "no/such", "create it first"),
+        (tmp_path / "loop", "is a loop of links"),
         (folder, "is one model's folder"),
         (tmp_path / "bare", "holds files but no config.pbtxt"),
     ]:

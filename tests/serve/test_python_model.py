@@ -1,6 +1,7 @@
 """The model.py of the Python backend, as packaged now and as earlier releases packaged it, with no server."""
 
 import ast
+import contextlib
 import hashlib
 import importlib.util
 import json
@@ -12,8 +13,10 @@ import numpy as np
 import pytest
 
 import caffe_bridge
-from caffe_bridge import package
+from caffe_bridge import BridgeError, package
 from caffe_bridge.caffe import prototxt
+from caffe_bridge.runners import tensorrt
+from caffe_bridge_plugins.cuda import driver
 from tests.nets import ROOT
 from tests.triton import nets
 
@@ -75,8 +78,6 @@ def test_the_python_model_keeps_dependent_samples_apart(load, tmp_path, reposito
 
 @pytest.mark.rtx
 def test_the_python_model_gives_an_engine_to_its_runner_on_tritons_gpu(load, tmp_path, repository, monkeypatch):
-    from caffe_bridge.runners import tensorrt
-
     calls = []
 
     class StandIn(tensorrt.Runner):
@@ -140,6 +141,27 @@ def check_embeddings(served):
 
 def test_the_first_releases_onnx_model_is_still_served(load, stored):
     check_embeddings(load(stored / "embedder_onnx"))
+
+
+def test_the_first_releases_engine_model_reaches_the_real_runner(load, stored, monkeypatch):
+    monkeypatch.setattr(driver, "gpu_problem", lambda device: f"GPU {device} was asked for")
+    with pytest.raises(BridgeError, match=r"embedder/1/model\.engine: .* GPU 3 was asked for"):
+        load(stored / "embedder", device=3)
+
+
+def test_the_first_releases_engine_model_is_still_served(load, stored, monkeypatch):
+    class StandIn(tensorrt.EngineRunner):
+        """The engine's runner, but for the GPU: the ONNX file that the engine was built from answers."""
+
+        def __init__(self, path, record, device):
+            self.inputs = record.inputs
+            self._stack = contextlib.ExitStack()
+
+        def run(self, feeds):
+            return caffe_bridge.run(STORED / "embedder.onnx", inputs=feeds)
+
+    monkeypatch.setattr(tensorrt, "EngineRunner", StandIn)
+    check_embeddings(load(stored / "embedder"))
 
 
 def test_the_first_releases_models_take_new_versions(stored, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 import caffe_bridge
 from caffe_bridge.serve.triton.backends import DEFAULT_MAX_BATCH
 from caffe_bridge.support import files
+from tests.nets import ROOT
 from tests.triton import nets
 from tests.triton.server import Refused, serving
 
@@ -23,6 +24,7 @@ AS_WRITTEN = {
     "scalar-input": nets.SCALAR_ROOT,
     "filter": nets.FILTER,
 }
+STORED = ROOT / "tests/stored/1"
 NEWER = nets.EMBEDDER.but('"ReLU"', '"TanH"')
 
 
@@ -47,6 +49,8 @@ def server(tmp_path_factory):
     folder = package(newer)
     # What a kill leaves behind.
     shutil.copytree(folder / "1", files.scratch_name(folder / "3"))
+
+    shutil.copytree(STORED / "repository/embedder_onnx", work / "repository/embedder_onnx")
 
     with serving(work / "repository", work / "server.log") as client:
         yield client
@@ -139,3 +143,11 @@ def test_the_newest_version_is_served_with_its_external_weights(server, tmp_path
     feeds = {"data": pictures(2)}
     assert server.call("models/versions")["versions"] == ["2"]
     assert_same(server.infer("versions", feeds), NEWER.reference(tmp_path, feeds))
+
+
+def test_a_model_that_the_first_release_packaged(server):
+    feeds = {"data": np.random.default_rng(0).integers(256, size=(2, 4, 6, 3), dtype=np.uint8)}
+    expected = caffe_bridge.run(STORED / "embedder.onnx", inputs=feeds)
+    served = server.infer("embedder_onnx", feeds)
+    np.testing.assert_allclose(served["unit"], expected["unit"], rtol=2e-3)
+    np.testing.assert_allclose(served["size"], expected["size"][:, None], rtol=2e-3)

@@ -1,7 +1,6 @@
 // Between TensorRT's types and the operations' own. What TensorRT hands over is checked here, before it is read.
 #pragma once
 #include <cstdio>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,7 +23,8 @@ inline std::optional<DataType> known_type(trt::ElementType type) {
 
 inline trt::ElementType element_type(DataType type) {
     if (type == DataType::FLOAT32) return trt::ElementType::FLOAT32;
-    return type == DataType::FLOAT16 ? trt::ElementType::FLOAT16 : trt::ElementType::INT32;
+    if (type == DataType::FLOAT16) return trt::ElementType::FLOAT16;
+    return trt::ElementType::INT32;
 }
 
 inline void check_rank(int32_t rank) {

@@ -64,8 +64,8 @@ public:
     const Function<Module> unload_module{this, "cuModuleUnload"};
     const Function<Entry*, Module, const char*> get_entry{this, "cuModuleGetFunction"};
     // The kernel, the grid's and the block's three sizes, shared bytes, the stream, and two ways to pass arguments.
-    const Function<Entry, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, const void* const*,
-                   void**>
+    const Function<Entry, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
+                   const void* const*, void**>
         launch{this, "cuLaunchKernel"};
 
     // This thread's context, or null.

@@ -1,12 +1,12 @@
 // Loading the embedded kernels into a CUDA context, and launching them.
 #pragma once
-#include <algorithm>
 #include <iterator>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "driver.hpp"
@@ -74,7 +74,7 @@ private:
             if (status == Driver::NO_BINARY_FOR_GPU) return false;
             if (status == Driver::INVALID_IMAGE)
                 throw Error(std::string("the NVIDIA driver cannot read kernels from ") + COMPILER +
-                            "; upgrade the driver, or make the library again with an NVRTC of the driver's CUDA version");
+                            "; upgrade the driver, or make the library again with the NVRTC of its CUDA version");
             driver.load_module.check(status);
             modules.emplace_back(module);
             driver.get_entry(&entries_[cubin.kernel], module, cubin.kernel);

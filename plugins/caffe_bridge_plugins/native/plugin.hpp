@@ -32,16 +32,6 @@ public:
         return nullptr;
     }
 
-    Plugin* copy() const noexcept {
-        return guarded<Plugin*>(name_, nullptr, [&] {
-            auto* plugin = new Plugin(name_, operation_);
-            plugin->offered_ = offered_;
-            plugin->tactic_ = tactic_;
-            plugin->launcher_ = launcher_;
-            return plugin;
-        });
-    }
-
     trt::IPluginV3* clone() noexcept override { return copy(); }
     const char* name() const noexcept override { return name_; }
     const char* version() const noexcept override { return VERSION; }
@@ -52,8 +42,7 @@ public:
     int32_t count_outputs() const noexcept override { return 1; }
     const char* timing_cache_id() noexcept override { return description_.c_str(); }
     const char* metadata() noexcept override { return description_.c_str(); }
-    // One for each type of input, which is all that `supports` allows.
-    int32_t most_formats_to_time() noexcept override { return 2; }
+    int32_t most_formats_to_time() noexcept override { return trt::USUAL_MOST_FORMATS; }
 
     int32_t output_types(trt::ElementType* outputs, int32_t output_count, const trt::ElementType* inputs,
                          int32_t input_count) const noexcept override {
@@ -122,6 +111,7 @@ public:
 
     const trt::FieldList* fields_to_save() noexcept override { return saved_.list(); }
 
+    // Any number is sound: one that a later version chose gives the standard plan.
     int32_t set_tactic(int32_t tactic) noexcept override {
         tactic_ = tactic;
         return trt::SUCCESS;
@@ -164,6 +154,16 @@ public:
     }
 
 private:
+    Plugin* copy() const noexcept {
+        return guarded<Plugin*>(name_, nullptr, [&] {
+            auto* plugin = new Plugin(name_, operation_);
+            plugin->offered_ = offered_;
+            plugin->tactic_ = tactic_;
+            plugin->launcher_ = launcher_;
+            return plugin;
+        });
+    }
+
     template <class Work>
     int32_t status_of(Work work) const noexcept {
         return guarded(name_, trt::FAILURE, [&] {
@@ -181,7 +181,8 @@ private:
     DataType input_type(trt::ElementType element) const {
         const std::optional<DataType> type = known_type(element);
         if (type && operation_->takes(*type)) return *type;
-        throw Error(operation_->takes(DataType::FLOAT16) ? "it takes only float32 or float16" : "it takes only float32");
+        const bool takes_half = operation_->takes(DataType::FLOAT16);
+        throw Error(takes_half ? "it takes only float32 or float16" : "it takes only float32");
     }
 
     const char* const name_;

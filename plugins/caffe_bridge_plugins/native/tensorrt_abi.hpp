@@ -14,6 +14,8 @@ constexpr int MOST_AXES = 8;
 constexpr int32_t SUCCESS = 0, FAILURE = 1;
 // What TensorRT sets when it has timed none of the plugin's own tactics.
 constexpr int32_t DEFAULT_TACTIC = 0;
+// How many combinations of types and layouts TensorRT times, unless a plugin says otherwise.
+constexpr int32_t USUAL_MOST_FORMATS = 100;
 
 // These three have further values, which our plugins refuse.
 enum class ElementType : int32_t { FLOAT32 = 0, FLOAT16 = 1, INT32 = 3 };

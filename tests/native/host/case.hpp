@@ -38,6 +38,8 @@ struct Case {
     int contexts = 1;
     // How many bytes each input lies off a vector's alignment.
     int shift = 0;
+    // Whether a CUDA context is current while the execution contexts are made.
+    bool has_context = true;
 };
 
 inline Bytes read_file(const std::string& path) {
@@ -79,6 +81,7 @@ inline Case read_case() {
         if (instruction == "tactic") result.further_tactics.push_back(next<int32_t>(words));
         if (instruction == "contexts") words >> result.contexts;
         if (instruction == "shift") words >> result.shift;
+        if (instruction == "no_context") result.has_context = false;
         if (instruction == "architecture") {
             const int architecture = next<int>(words);
             double_set_capability(architecture / 10, architecture % 10);

@@ -10,6 +10,7 @@
 #include <deque>
 #include <future>
 #include <memory>
+#include <optional>
 
 #include "case.hpp"
 
@@ -72,7 +73,8 @@ trt::IPluginCreatorV3One& find_creator(const char* path, const std::string& name
 // The fields are freed on return, so a plugin that kept a pointer to them is caught.
 Plugin create(trt::IPluginCreatorV3One& creator, const std::vector<OwnedField> owned, trt::Phase phase) {
     std::vector<trt::Field> fields;
-    for (const OwnedField& field : owned) fields.push_back({field.name.c_str(), field.values.data(), field.type, field.count});
+    for (const OwnedField& field : owned)
+        fields.push_back({field.name.c_str(), field.values.data(), field.type, field.count});
     const trt::FieldList list = {int32_t(fields.size()), fields.data()};
     Plugin plugin(creator.create("layer", &list, phase));
     require(plugin != nullptr, "create");
@@ -84,7 +86,8 @@ struct Evaluator : trt::ExpressionMaker {
 
     const trt::Expression* combine(trt::Arithmetic how, const trt::Expression& first,
                                    const trt::Expression& second) override {
-        return constant(how == trt::Arithmetic::PRODUCT ? first.value * second.value : std::min(first.value, second.value));
+        if (how == trt::Arithmetic::PRODUCT) return constant(first.value * second.value);
+        return constant(std::min(first.value, second.value));
     }
 
     std::deque<trt::Expression> made;
@@ -101,10 +104,11 @@ trt::Tensor describe_output(trt::IPluginV3OneBuild& plugin, const std::vector<tr
         shapes.push_back(shape);
     }
     trt::Tensor output = {};
-    require_success(plugin.output_types(&output.type, plugin.count_outputs(), types.data(), types.size()), "output_types");
+    const int32_t count = inputs.size();
+    require_success(plugin.output_types(&output.type, plugin.count_outputs(), types.data(), count), "output_types");
     trt::SymbolicDims shape = {};
     trt::ExpressionBuilder builder = {nullptr, &evaluator};
-    require_success(plugin.output_shapes(shapes.data(), shapes.size(), nullptr, 0, &shape, 1, builder), "output_shapes");
+    require_success(plugin.output_shapes(shapes.data(), count, nullptr, 0, &shape, 1, builder), "output_shapes");
     output.dims.rank = shape.rank;
     for (int axis = 0; axis < shape.rank; ++axis) output.dims.sizes[axis] = shape.sizes[axis]->value;
     return output;
@@ -202,7 +206,8 @@ struct Execution {
     }
 
     void prepare(trt::IPluginCreatorV3One& creator, const Engine& engine, const Case& request) {
-        const InContext context(device);
+        std::optional<InContext> context;
+        if (request.has_context) context.emplace(device);
         const Plugin loaded = create(creator, engine.fields, trt::Phase::RUNTIME);
         require_success(running(loaded).set_tactic(tactic), "set_tactic");
         plugin.reset(running(loaded).attach_to_context(nullptr));
@@ -225,11 +230,13 @@ struct Execution {
     // Setting an address makes TensorRT call on_shape_change again, so that must be as light as enqueue.
     void enqueue(const Engine& engine) {
         is_in_enqueue = true;
-        const bool has_failed = change_shape(engine) || running(plugin).enqueue(engine.inputs.data(), &engine.output,
-                                                                                inputs.data(), &output, workspace, stream);
+        const int32_t changed = change_shape(engine);
+        const int32_t enqueued =
+            running(plugin).enqueue(engine.inputs.data(), &engine.output, inputs.data(), &output, workspace, stream);
         is_in_enqueue = false;
         require(double_context_depth() == 0, "leaving the context");
-        require(!has_failed, "enqueue");
+        require_success(changed, "on_shape_change");
+        require_success(enqueued, "enqueue");
     }
 
     void finish(const Engine& engine) const {
@@ -245,7 +252,8 @@ struct Execution {
 template <class Work>
 void all_at_once(std::vector<Execution>& executions, Work work) {
     std::vector<std::future<void>> threads;
-    for (Execution& execution : executions) threads.push_back(std::async(std::launch::async, work, std::ref(execution)));
+    for (Execution& execution : executions)
+        threads.push_back(std::async(std::launch::async, work, std::ref(execution)));
     for (std::future<void>& thread : threads) thread.get();
 }
 
@@ -261,7 +269,6 @@ void run(trt::IPluginCreatorV3One& creator, const Engine& engine, const Case& re
     write_file("calls-before-enqueue", double_take_calls());
     all_at_once(executions, [&](Execution& execution) { execution.enqueue(engine); });
     write_file("calls-in-enqueue", double_take_calls());
-    std::cout << "allocations " << allocations_in_enqueue << "\n";
     for (const Execution& execution : executions) execution.finish(engine);
 }
 
@@ -283,4 +290,5 @@ int main(int, char** arguments) {
     } catch (const Failure& failure) {
         std::cout << "failed " << failure.step << "\n";
     }
+    std::cout << "allocations " << allocations_in_enqueue << "\n";
 }

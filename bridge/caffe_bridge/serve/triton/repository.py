@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,8 @@ def add(model: Servable, repository: Path) -> tuple[int, int]:
     folder = repository / model.name
     try:
         for path in (repository, folder):
+            if os.path.islink(os.path.realpath(path)):
+                raise BridgeError(f"{path}: is a loop of links; remove it, or choose another repository")
             if path.exists() and not path.is_dir():
                 raise BridgeError(f"{path}: is a file, where a folder is needed; move it, or choose another repository")
         if not repository.parent.is_dir():
@@ -38,7 +41,7 @@ def add(model: Servable, repository: Path) -> tuple[int, int]:
         if (repository / config.FILE_NAME).exists():
             raise BridgeError(f"{repository}: is one model's folder, not a repository; give the folder that holds it")
         is_new = not (folder.exists() and any(folder.iterdir()))
-        if is_new and _add_model(model, repository.resolve()):
+        if is_new and _add_model(model, Path(os.path.realpath(repository))):
             return 1, model.max_batch_size
         if not (folder / config.FILE_NAME).exists():
             raise BridgeError(
@@ -80,7 +83,7 @@ def _add_model_from(place: Path, model: Servable, repository: Path) -> bool:
         (staged / config.FILE_NAME).write_text(config.text(model), encoding="utf-8")
         if not repository.exists() and _rename(scratch, repository):
             return True
-        return _rename(staged, (repository / model.name).resolve())
+        return _rename(staged, Path(os.path.realpath(repository / model.name)))
 
 
 def _add_version(model: Servable, folder: Path) -> int:
