@@ -87,10 +87,9 @@ def _repeated(example: Example, repetitions: int) -> list[Shape]:
 def _bytes_moved(example: Example, shapes: Sequence[Shape]) -> int:
     """Every input once, and the output."""
     operation = example.operation
-    output_bytes = (
-        math.prod(operation.output_shape(shapes, Numbers())) * np.dtype(operation.output_dtype(example.dtype)).itemsize
-    )
-    return sum(map(math.prod, shapes)) * np.dtype(example.dtype).itemsize + output_bytes
+    input_bytes = sum(map(math.prod, shapes)) * np.dtype(example.dtype).itemsize
+    output_count = math.prod(operation.output_shape(shapes, Numbers()))
+    return input_bytes + output_count * np.dtype(operation.output_dtype(example.dtype)).itemsize
 
 
 def _repetitions(example: Example, timed_bytes: int, shared_limit: int) -> int:

@@ -154,8 +154,9 @@ def _builds(name: str, cuda_major: int) -> list[str]:
 
 def _after_removing(name: str, remedy: str) -> str:
     """The builds for CUDA 12 and 13 have files of the same names, so installing one does not replace the other."""
-    wheels = [PRODUCTS[name].wheel, *_builds(name, 12), *_builds(name, 13)]
-    return compatibility.after_removing(wheels, remedy)
+    builds = [*_builds(name, 12), *_builds(name, 13)]
+    # Where no build is a wheel, what has the bare name came with the system, and is not pip's to remove.
+    return compatibility.after_removing([PRODUCTS[name].wheel, *builds], remedy) if builds else remedy
 
 
 @functools.cache
