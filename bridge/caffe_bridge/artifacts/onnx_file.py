@@ -1,5 +1,6 @@
 """An ONNX file as the commands read it: ours with its record, or anyone's."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,14 @@ from caffe_bridge.artifacts.description import Description
 from caffe_bridge.core.ports import Port
 from caffe_bridge.support import files, limits
 from caffe_bridge.support.errors import BridgeError, quoted
+
+_INTEGER_OPS = {"ConvInteger", "MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul"}
+_QUANTIZED_TYPES: dict[int, str] = {
+    onnx.TensorProto.FLOAT8E4M3FN: "fp8",
+    onnx.TensorProto.FLOAT8E5M2: "fp8",
+    onnx.TensorProto.INT4: "int4",
+    onnx.TensorProto.UINT4: "int4",
+}
 
 
 @dataclass(frozen=True)
@@ -28,20 +37,46 @@ class OnnxFile:
 
     @property
     def precision(self) -> str:
-        if self.record:
-            return self.record.options.precision
+        """The narrowest type that it computes in. The graph decides, since other tools keep our record as it was."""
+        if quantized := _quantized_type(self.model.graph):
+            return quantized
         has_halves = any(each.data_type == onnx.TensorProto.FLOAT16 for each in self.model.graph.initializer)
-        return "fp16" if has_halves else "fp32"
+        is_recorded_as_half = self.record is not None and self.record.options.precision == "fp16"
+        return "fp16" if has_halves or is_recorded_as_half else "fp32"
 
     @property
     def description(self) -> Description:
+        """What the file says of itself, in the form that an engine's record shares."""
         record = self.record
         if record is None:
             return Description(inputs=self.inputs, outputs=self.outputs, precision=self.precision)
-        return Description.of(self.inputs, self.outputs, record.options, record.mean, record.independent_samples)
+        recorded = Description.of(self.inputs, self.outputs, record.options, record.mean, record.independent_samples)
+        return replace(recorded, precision=self.precision)
+
+
+def _quantized_type(graph: onnx.GraphProto) -> str | None:
+    """The type of a graph's quantised values, if it has any. Of several, the most common one."""
+    types = {tensor.name: tensor.data_type for tensor in graph.initializer}
+    found: Counter[str] = Counter()
+    for node in graph.node:
+        if node.op_type == "Constant" and node.output and node.attribute:
+            types[node.output[0]] = node.attribute[0].t.data_type
+        elif node.op_type == "DequantizeLinear":
+            # The levels are constants only for weights. Their zero point has the same type.
+            levels_and_zero_point = node.input[::2]
+            stored_type = next((types[name] for name in levels_and_zero_point if name in types), onnx.TensorProto.INT8)
+            found[_QUANTIZED_TYPES.get(stored_type, "int8")] += 1
+        elif node.op_type in _INTEGER_OPS:
+            found["int8"] += 1
+    return max(found, key=found.__getitem__, default=None)
 
 
 def read(path: Path) -> OnnxFile:
+    """Open an ONNX file, leaving any external data on disk.
+
+    Raises:
+        BridgeError: It is no ONNX model, its record is damaged, or its external data is missing.
+    """
     files.head(path, limits.ONNX_BYTES)
     try:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)
@@ -50,18 +85,18 @@ def read(path: Path) -> OnnxFile:
     if not model.graph.output:
         raise BridgeError(f"{path}: is not an ONNX model with outputs; make one with `convert`")
     stored = next((entry.value for entry in model.metadata_props if entry.key == onnx_record.KEY), None)
-    made = None if stored is None else onnx_record.Record.loads(stored, path)
-    known = {port.name: port for port in (*made.inputs, *made.outputs)} if made else {}
+    record = None if stored is None else onnx_record.Record.loads(stored, path)
+    known = {port.name: port for port in (*record.inputs, *record.outputs)} if record else {}
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = tuple(_port(value, known, path) for value in model.graph.input if value.name not in constants)
     outputs = tuple(_port(value, known, path) for value in model.graph.output)
-    if not (made and made.has_output_kinds):
+    if not (record and record.has_output_kinds):
         kinds = output_kinds.from_graph(model.graph, outputs)
         outputs = tuple(replace(port, kind=kinds[port.name]) for port in outputs)
     data_files = dict.fromkeys(
         _data_file(tensor, path) for tensor in _tensors(model) if tensor.data_location == tensor.EXTERNAL
     )
-    return OnnxFile(path, model, made, inputs, outputs, tuple(data_files))
+    return OnnxFile(path, model, record, inputs, outputs, tuple(data_files))
 
 
 def _port(value: onnx.ValueInfoProto, known: dict[str, Port], path: Path) -> Port:
@@ -78,12 +113,13 @@ def _port(value: onnx.ValueInfoProto, known: dict[str, Port], path: Path) -> Por
     recorded = known.get(value.name)
     if recorded and (recorded.shape, recorded.dtype) == (shape, dtype):
         return recorded
-    return Port(
-        value.name,
-        dtype,
-        shape,
-        tuple(size if isinstance(size, int) else 224 if axis > 1 else 1 for axis, size in enumerate(shape)),
-    )
+    return Port(value.name, dtype, shape, tuple(_example_size(size, axis) for axis, size in enumerate(shape)))
+
+
+def _example_size(size: int | str, axis: int) -> int:
+    if isinstance(size, int):
+        return size
+    return 224 if axis > 1 else 1
 
 
 def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
@@ -99,7 +135,8 @@ def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
 
 def _data_file(tensor: onnx.TensorProto, path: Path) -> Path:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, folder = entries.get("location", ""), path.absolute().parent
+    location = entries.get("location", "")
+    folder = path.absolute().parent
     data = folder / location
     if "\0" in location or Path(location).name != location or data.resolve().parent != folder.resolve():
         raise BridgeError(

@@ -1,7 +1,6 @@
 """What a converted file says of itself, as JSON in its metadata. See docs/formats.md."""
 
 import base64
-import dataclasses
 import json
 import os
 from dataclasses import dataclass
@@ -86,12 +85,12 @@ class Record:
 
 
 def _options_to_json(options: Options) -> dict[str, Any]:
-    stored = dataclasses.asdict(options)
+    stored = dict(vars(options))
     for name in ("mean", "custom_layers"):
         if isinstance(stored[name], str | os.PathLike):
             stored[name] = Path(stored[name]).name
-    if isinstance(stored["mean"], np.ndarray):
-        # It has no file name, and the record's own `mean` holds its values.
+    if np.ndim(stored["mean"]) > 1:
+        # An image given as an array has no file name, and the record's own `mean` holds its values.
         stored["mean"] = None
     return stored
 

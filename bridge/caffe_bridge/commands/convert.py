@@ -1,41 +1,121 @@
 """`convert`."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.ports import Port
+from caffe_bridge.inputs.feeds import Inputs
 from caffe_bridge.load import loader
-from caffe_bridge.support import files
+from caffe_bridge.quantize.request import Request
+from caffe_bridge.support import arguments
 from caffe_bridge.support.files import PathLike
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """`files` is the model, and after it the external data of one past 2 GB."""
+    """What `convert` wrote.
+
+    Attributes:
+        files: The model, and after it the external data of one past 2 GB.
+        inputs: The model's inputs.
+        outputs: Its outputs.
+        layers: The number of Caffe layers that were converted.
+        nodes: The number of ONNX nodes that they became.
+        int8_share: For INT8, the share of the multiply-adds that run in it, from 0 to 1.
+        float_layers: For INT8, the reason for each layer with multiply-adds that stays in float, by its name.
+        cosine: The lowest cosine of an output on the held-out samples, where `min_cosine` had it measured.
+        calibration_cache: The cache that was written, if any.
+        failures: Why each calibration sample that could not be used was left out.
+    """
 
     files: tuple[Path, ...]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     layers: int
     nodes: int
+    int8_share: float | None = None
+    float_layers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    cosine: float | None = None
+    calibration_cache: Path | None = None
+    failures: tuple[str, ...] = ()
 
 
 def option_files(options: Options) -> list[PathLike | None]:
+    """The files that the options name, which no output may overwrite."""
     return [options.custom_layers, options.mean if isinstance(options.mean, str | os.PathLike) else None]
 
 
+@arguments.checked
 def convert(
-    net: PathLike, weights: PathLike | None = None, *, output: PathLike, options: Options | None = None
+    net: PathLike,
+    weights: PathLike | None = None,
+    *,
+    output: PathLike,
+    options: Options | None = None,
+    calibrate: Inputs | None = None,
+    calibration_cache: PathLike | None = None,
+    min_cosine: float | None = None,
+    keep_float: Sequence[str] = (),
+    write_calibration_cache: PathLike | None = None,
 ) -> Conversion:
-    """Write a Caffe model as an ONNX file."""
-    sources, options = loader.Sources.of(net, weights), options or Options()
-    files.check_output(Path(output), [*sources.paths, *option_files(options)])
+    """Write a Caffe model as an ONNX file. docs/int8.md explains the arguments after `options`.
+
+    Args:
+        net: The prototxt.
+        weights: The caffemodel, unless the net has no weights or the options ask for random ones.
+        output: The ONNX file to write.
+        options: How the net is read and converted.
+        calibrate: For INT8, the samples to choose scales from: a folder, or any iterable of inputs.
+        calibration_cache: For INT8, a TensorRT calibration cache to take the scales from instead.
+        min_cosine: With `calibrate`, layers stay in float until the outputs reach this cosine. It is 0.99 unless
+            given, and 0 keeps none.
+        keep_float: The names of layers not to quantise.
+        write_calibration_cache: A file for the scales of the float ONNX file's values, which is what a DLA takes.
+
+    Returns:
+        The files written, the model's inputs and outputs, and for INT8 what stayed in float.
+
+    Raises:
+        BridgeError: The net cannot be converted, the arguments do not go together, or a file cannot be used.
+    """
+    sources = loader.Sources.of(net, weights)
+    options = options or Options()
+    request = Request(
+        samples=calibrate,
+        cache=None if calibration_cache is None else Path(calibration_cache),
+        min_cosine=min_cosine,
+        keep_float=tuple(keep_float),
+        written_cache=None if write_calibration_cache is None else Path(write_calibration_cache),
+    )
+    request.check(options.precision)
+    request.check_outputs(Path(output), [*sources.paths, *options.files])
     loaded = loader.load(sources, options)
+    if request.has_scales:
+        return _convert_with_scales(loaded, sources, options, Path(output), request)
 
     # A refusal need not wait for onnx to load.
     from caffe_bridge.export.exporter import export
 
     record, nodes, written = export(loaded, sources, options, Path(output))
     return Conversion(tuple(written), record.inputs, record.outputs, len(loaded.rows), nodes)
+
+
+def _convert_with_scales(
+    loaded: loader.Loaded, sources: loader.Sources, options: Options, output: Path, request: Request
+) -> Conversion:
+    from caffe_bridge.export.exporter import export
+    from caffe_bridge.quantize import cache_file, planning
+
+    outcome, cache_scales, failures = planning.plan(loaded.net, sources, options, request, output)
+    is_int8 = options.precision == "int8"
+    record, nodes, written = export(loaded, sources, options, output, outcome.plan if is_int8 else None)
+    if request.written_cache:
+        cache_file.write(request.written_cache, cache_scales)
+    result = Conversion(tuple(written), record.inputs, record.outputs, len(loaded.rows), nodes)
+    result = replace(result, calibration_cache=request.written_cache, failures=failures)
+    if is_int8:
+        return replace(result, int8_share=outcome.int8_share, float_layers=outcome.float_layers, cosine=outcome.cosine)
+    return result

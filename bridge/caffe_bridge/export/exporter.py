@@ -1,24 +1,48 @@
 """Writes a loaded net as an ONNX file that records how it was made."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from caffe_bridge.artifacts import onnx_record
+from caffe_bridge.artifacts.int8_record import Int8Record, QuantizedBottom, QuantizedStep, QuantizedWeights
 from caffe_bridge.core.options import Options
 from caffe_bridge.export import lowering, standard_ops, writer
+from caffe_bridge.export.linear import Linear
+from caffe_bridge.export.plan import Plan, from_options
 from caffe_bridge.export.protos import Skeleton
+from caffe_bridge.layers.graph import Value
 from caffe_bridge.load.loader import Loaded, Sources
 
 
-def export(
-    loaded: Loaded, sources: Sources, options: Options, path: Path
-) -> tuple[onnx_record.Record, int, list[Path]]:
-    """Gives the record, the number of nodes, and the files written."""
+class Exported(NamedTuple):
+    """What `export` wrote."""
+
+    record: onnx_record.Record
+    nodes: int
+    files: list[Path]
+
+
+def export(loaded: Loaded, sources: Sources, options: Options, path: Path, plan: Plan | None = None) -> Exported:
+    """Write the net to `path`.
+
+    Args:
+        loaded: The net, as `options` read it from `sources`.
+        sources: The files that the record names.
+        options: The options that the record holds.
+        path: The ONNX file to write.
+        plan: Each step's type and scales. Without one, the options' precision decides.
+
+    Raises:
+        BridgeError: INT8 is asked for with no plan, or the file cannot be written.
+    """
     net = loaded.net
-    lowered = lowering.lower(net, options)
-    skeleton = Skeleton(lowered, net.name)
+    plan = plan or from_options(net, options)
+    lowered = lowering.lower(net, plan)
+    skeleton = Skeleton(lowered, net)
     names = skeleton.names
-    made = onnx_record.Record(
+    record = onnx_record.Record(
         prototxt=sources.prototxt.name,
         weights=sources.weights.name if sources.weights else None,
         options=options,
@@ -34,10 +58,24 @@ def export(
         },
         half_blobs=[blob.key for blob in lowered.half_blobs],
         independent_samples=net.has_independent_samples,
+        int8=_int8_record(plan, lowered, names) if plan.int8 else None,
     )
     model = skeleton.model
-    model.metadata_props.add(key=onnx_record.KEY, value=made.dumps())
+    model.metadata_props.add(key=onnx_record.KEY, value=record.dumps())
     constants = skeleton.constants
     if options.standard_ops:
         constants = standard_ops.rewrite(model, constants)
-    return made, len(model.graph.node), writer.write(model, constants, path)
+    return Exported(record, len(model.graph.node), writer.write(model, constants, path))
+
+
+def _int8_record(plan: Plan, lowered: lowering.Lowered, names: Mapping[Value, str]) -> Int8Record:
+    steps = []
+    for step, wiring in lowered.int8_wirings.items():
+        int8 = plan.int8[step]
+        bottom = QuantizedBottom(int8.bottom.key, int8.scale, names[wiring.before], names[wiring.after])
+        weights = None
+        if (rounded := int8.weights) and wiring.weights and (linear := Linear.of(step)):
+            name = names[wiring.weights]
+            weights = QuantizedWeights(name, linear.output_axis, rounded.scales, rounded.slack, rounded.bias_shift)
+        steps.append(QuantizedStep(step.head.name, step.tops[0].key, bottom, weights))
+    return Int8Record(tuple(steps), {blob.key: factors for blob, factors in plan.factors.items()})

@@ -7,10 +7,11 @@ A fold is declined where another layer or an output reads the blob between the t
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from caffe_bridge.core.weights import Array
+from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.families.normalization import lower_affine
 from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.load.binding import users_faults_refused
@@ -18,28 +19,59 @@ from caffe_bridge.load.net import Blob, Net, Node
 from caffe_bridge.support.errors import BridgeError, Refusal
 
 
+class Affine(NamedTuple):
+    """x * scale + shift, for each channel of axis 1."""
+
+    scale: Array
+    shift: Array
+
+    def then(self, later: "Affine") -> "Affine":
+        """This one followed by `later`."""
+        return Affine(self.scale * later.scale, self.shift * later.scale + later.shift)
+
+
 @dataclass(eq=False)
 class Step:
-    """Layers that become one piece of the graph. `affine` is the scale and shift of those after the first."""
+    """Layers that become one piece of the graph. `folded` is the scale and shift of those after the first."""
 
     nodes: list[Node]
-    affine: tuple[Array, Array] | None = None
+    folded: Affine | None = None
 
     @property
     def head(self) -> Node:
+        """Its first layer."""
         return self.nodes[0]
 
     @property
     def tops(self) -> tuple[Blob, ...]:
+        """The blobs that its last layer makes."""
         return self.nodes[-1].tops
 
+    def as_affine(self) -> Affine | None:
+        """The whole step as a scale and shift of each channel, if that is all it does."""
+        own = _affine(self.head)
+        return own.then(self.folded) if own and self.folded else own
+
+    def weights(self) -> list[Weights]:
+        """The first layer's weights, with the later layers folded in where it can take them."""
+        weights = list(self.head.weights)
+        if self.folded and (absorb := self.head.layer.absorber(self.head.bottoms[0].shape)):
+            return absorb(weights, *self.folded)
+        return weights
+
     def lower(self, g: Graph, bottoms: list[Value]) -> list[Value]:
-        head, weights = self.head, list(self.head.weights)
-        if self.affine:
-            absorb = head.layer.absorber(head.bottoms[0].shape)
-            if absorb is None:
-                return [lower_affine(g, bottoms[0], *_composed(_affine(head), self.affine))]
-            weights = absorb(weights, *self.affine)
+        """Add the step to the graph, and give its tops."""
+        if self.folded and (affine := self.as_affine()):
+            return [lower_affine(g, bottoms[0], *affine)]
+        return self.lower_head(g, bottoms, self.weights())
+
+    def lower_head(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        """Add the first layer to the graph with these weights, and give its tops.
+
+        Raises:
+            BridgeError: The layer is a user's own, and its lowering failed.
+        """
+        head = self.head
         try:
             with users_faults_refused(head.layer):
                 tops = list(head.layer.lower(g, bottoms, weights))
@@ -50,18 +82,15 @@ class Step:
             raise BridgeError(f"{head.place}: {head.label}: {refusal}") from refusal
 
 
-def _affine(node: Node) -> tuple[Array, Array] | None:
+def _affine(node: Node) -> Affine | None:
     if len(node.bottoms) != 1 or len(node.tops) != 1:
         return None
     affine = node.layer.channel_affine(node.bottoms[0].shape, list(node.weights))
-    return affine if affine and np.isfinite(affine).all() else None
-
-
-def _composed(first: tuple[Array, Array] | None, second: tuple[Array, Array]) -> tuple[Array, Array]:
-    return second if first is None else (first[0] * second[0], first[1] * second[0] + second[1])
+    return Affine(*affine) if affine and np.isfinite(affine).all() else None
 
 
 def steps(net: Net) -> list[Step]:
+    """The steps that the net's outputs need, in order."""
     nodes = net.needed_nodes()
     readers = Counter([*net.outputs.values(), *(bottom for node in nodes for bottom in node.bottoms)])
     result: list[Step] = []
@@ -71,9 +100,10 @@ def steps(net: Net) -> list[Step]:
         if affine and node.bottoms[0] in open_ends:
             step = open_ends.pop(node.bottoms[0])
             step.nodes.append(node)
-            step.affine = _composed(step.affine, affine)
+            step.folded = step.folded.then(affine) if step.folded else affine
         else:
-            result.append(step := Step([node]))
+            step = Step([node])
+            result.append(step)
         can_absorb = len(node.bottoms) == len(node.tops) == 1 and node.layer.absorber(node.bottoms[0].shape)
         if (affine or can_absorb) and readers[node.tops[0]] == 1:
             open_ends[node.tops[0]] = step

@@ -27,7 +27,8 @@ def _value_bottoms(step: Step) -> list[Blob]:
 
 
 def half_steps(net: Net, steps: list[Step], keep_fp32: Collection[str]) -> set[Step]:
-    safe = set(steps) - _unsafe(steps) - _feeding_exact_values(steps)
+    """The steps to run in fp16: those where it is safe and worth its casts, but for the layers in `keep_fp32`."""
+    safe = set(steps) - _unsafe(steps) - feeding_exact_values(steps)
     safe -= {step for step in steps if any(node.name in keep_fp32 for node in step.nodes)}
     return _with_few_casts(net, steps, safe)
 
@@ -37,7 +38,8 @@ def _unsafe(steps: list[Step]) -> set[Step]:
     wide: set[Blob] = set()
     unsafe = set()
     for step in steps:
-        layer, fits = step.head.layer, _constants_fit(step)
+        layer = step.head.layer
+        fits = _constants_fit(step)
         # An epsilon that fp16 loses as a constant would be lost from the result too.
         adds_epsilon = not fits and not layer.is_heavy and not layer.needs_fp32()
         flags = [bottom in wide for bottom in step.head.bottoms]
@@ -60,15 +62,16 @@ def _constants_fit(step: Step) -> bool:
     return True
 
 
-def _feeding_exact_values(steps: list[Step]) -> set[Step]:
-    """Indices and box coordinates must not be rounded on their way from an input."""
+def feeding_exact_values(steps: list[Step]) -> set[Step]:
+    """The steps on the way to indices and box coordinates, which must not be rounded."""
     exact: set[Blob] = set()
     feeding = set()
     for step in reversed(steps):
         head = step.head
         if exact.intersection(step.tops):
             feeding.add(step)
-            exact.update(() if head.layer.is_heavy else head.bottoms)
+            if not head.layer.is_heavy:
+                exact.update(head.bottoms)
         roles = head.layer.roles(*(bottom.shape for bottom in head.bottoms))
         exact.update(
             head.bottoms[position] for position, role in roles.items() if role.is_exact and not head.layer.row_kind
@@ -86,16 +89,14 @@ def _with_few_casts(net: Net, steps: list[Step], safe: set[Step]) -> set[Step]:
             touching[blob].append(step)
     half = set(safe)
 
-    def casts(blobs: set[Blob], chosen: Collection[Step], others: Collection[Step]) -> int:
-        return sum(
-            len({step in chosen or (step in half and step not in others) for step in touching[blob]}) - 1
-            for blob in blobs
-        )
+    def casts(blobs: set[Blob], in_fp32: Collection[Step]) -> int:
+        """A blob needs a cast if both precisions touch it."""
+        return sum(len({step in half and step not in in_fp32 for step in touching[blob]}) == 2 for blob in blobs)
 
     light = [step for step in steps if step in safe and not step.head.layer.is_heavy]
     for run in _connected(light, touching):
         blobs = {blob for step in run for blob in (*_value_bottoms(step), *step.tops)}
-        if casts(blobs, (), run) < casts(blobs, run, ()):
+        if casts(blobs, in_fp32=run) < casts(blobs, in_fp32=()):
             half -= run
     return half
 
@@ -103,7 +104,8 @@ def _with_few_casts(net: Net, steps: list[Step], safe: set[Step]) -> set[Step]:
 def _connected(steps: list[Step], touching: dict[Blob, list[Step | None]]) -> Iterator[set[Step]]:
     unseen = set(steps)
     for first in steps:
-        run, pending = set(), [first]
+        run = set()
+        pending = [first]
         while pending:
             step = pending.pop()
             if step in unseen:

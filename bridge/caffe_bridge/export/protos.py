@@ -6,19 +6,26 @@ from collections.abc import Iterable
 import onnx
 
 from caffe_bridge.artifacts import custom_ops
+from caffe_bridge.core.ports import Port
 from caffe_bridge.core.shapes import Varying
 from caffe_bridge.export.builder import Op, tensor_type
 from caffe_bridge.export.lowering import Lowered
 from caffe_bridge.layers.graph import Value
+from caffe_bridge.load.net import Net
+
+_SPATIAL_AXES = ("OUT_W", "OUT_H", "OUT_D")
 
 
 class _Unique:
+    """Gives each wish a name that it has not given before."""
+
     def __init__(self) -> None:
         self.taken: set[str] = {""}
         self.tries: Counter[str] = Counter()
 
     def __call__(self, wish: str) -> str:
-        name = wish = wish.replace("\0", "")
+        wish = wish.replace("\0", "")
+        name = wish
         while name in self.taken:
             self.tries[wish] += 1
             name = f"{wish}_{self.tries[wish]}"
@@ -26,14 +33,40 @@ class _Unique:
         return name
 
 
+def _axis_name(output: Port, axis: int) -> str:
+    """What an output's varying axis counts. Capitals stand out in a shape such as 1x1xBOXESx7."""
+    rank = len(output.shape)
+    if output.kind in ("detections", "regions"):
+        return "BOXES"
+    if axis == 0:
+        return "ROWS"
+    if rank in (4, 5) and axis >= 2:
+        return _SPATIAL_AXES[rank - 1 - axis]
+    return "LENGTH"
+
+
+def _output_size_names(net: Net) -> dict[Varying, str]:
+    """A name for each varying size of an output that is not simply an input's."""
+    unique = _Unique()
+    unique.taken.update(size for port in net.ports for size in port.shape if isinstance(size, str))
+    names: dict[Varying, str] = {}
+    # Where outputs share a size, the one that holds boxes knows best what it counts.
+    for port in sorted(net.output_ports, key=lambda port: port.kind == "values"):
+        for axis, size in enumerate(net.outputs[port.name].shape):
+            if isinstance(size, Varying) and not size.name and size not in names:
+                names[size] = unique(_axis_name(port, axis))
+    return names
+
+
 class Skeleton:
     """`model` has no initializers; `constants` lists them by name for the writer."""
 
-    def __init__(self, lowered: Lowered, name: str) -> None:
+    def __init__(self, lowered: Lowered, net: Net) -> None:
         self.names: dict[Value, str] = {}
         self.constants: dict[str, Value] = {}
-        self._value_name, self._node_name = _Unique(), _Unique()
-        self._size_names: dict[Varying, str] = {}
+        self._value_name = _Unique()
+        self._node_name = _Unique()
+        self._size_names = _output_size_names(net)
         self._ops_of_layer = Counter(op.label for op in lowered.ops)
         ends = lowered.inputs | lowered.outputs
         for public, value in ends.items():
@@ -50,10 +83,13 @@ class Skeleton:
             for value in op.outputs
             if (value.shape is not None or op.domain) and value not in public_values
         ]
-        inputs, outputs = self._described(lowered.inputs.values()), self._described(lowered.outputs.values())
-        graph = onnx.helper.make_graph(nodes, name or "net", inputs, outputs, value_info=self._described(inner))
+        inputs = self._described(lowered.inputs.values())
+        outputs = self._described(lowered.outputs.values())
+        graph = onnx.helper.make_graph(nodes, net.name or "net", inputs, outputs, value_info=self._described(inner))
         ours = sorted({op.op_type for op in lowered.ops if op.domain})
-        opsets = [("", custom_ops.OPSET), *([(custom_ops.DOMAIN, 1)] if ours else [])]
+        opsets = [("", custom_ops.OPSET)]
+        if ours:
+            opsets.append((custom_ops.DOMAIN, 1))
         self.model = onnx.helper.make_model(
             graph,
             functions=[custom_ops.function(op_type) for op_type in ours],
@@ -94,11 +130,10 @@ class Skeleton:
         ]
 
     def shape(self, value: Value) -> list[int | str] | None:
+        """The value's shape as the model states it, with a name for each size that varies."""
         if value.shape is None:
             return None
-        return [
-            size
-            if isinstance(size, int)
-            else size.name or self._size_names.setdefault(size, f"size.{len(self._size_names)}")
-            for size in value.shape
-        ]
+        return [size if isinstance(size, int) else self._size_name(size) for size in value.shape]
+
+    def _size_name(self, size: Varying) -> str:
+        return size.name or self._size_names.setdefault(size, f"size.{len(self._size_names)}")

@@ -44,7 +44,14 @@ def _chunks(value: Value, advance: Callable[[int], None]) -> Iterator[Array]:
 
 
 def write(model: onnx.ModelProto, constants: Mapping[str, Value], path: Path) -> list[Path]:
-    """Gives the files written: the model, and its external data if the weights pass protobuf's limit."""
+    """Write the model, with `constants` as its initializers.
+
+    Returns:
+        The files written: the model, and its external data if the weights pass protobuf's limit.
+
+    Raises:
+        BridgeError: A file cannot be written.
+    """
     tensors = {
         name: onnx.TensorProto(name=name, dims=_shape(value), data_type=tensor_type(value.dtype))
         for name, value in constants.items()
@@ -60,10 +67,11 @@ def write(model: onnx.ModelProto, constants: Mapping[str, Value], path: Path) ->
         written = [_write_external(external, tensors, path, advance)] if external else []
         headers = {}
         for name, tensor in tensors.items():
-            size = 0 if name in external else _byte_count(constants[name])
-            start = tensor.SerializeToString() + (
-                b"" if name in external else _field_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, size)
-            )
+            start = tensor.SerializeToString()
+            size = 0
+            if name not in external:
+                size = _byte_count(constants[name])
+                start += _field_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, size)
             headers[name] = _field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + size) + start, size
         graph = model.graph.SerializeToString()
         around = onnx.ModelProto()
@@ -76,8 +84,8 @@ def write(model: onnx.ModelProto, constants: Mapping[str, Value], path: Path) ->
             )
             for name, (header, size) in headers.items():
                 file.write(header)
-                for chunk in _chunks(constants[name], advance) if size else ():
-                    file.write(chunk.data)
+                if size:
+                    file.writelines(chunk.data for chunk in _chunks(constants[name], advance))
     return [path, *written]
 
 
@@ -85,7 +93,9 @@ def _write_external(
     values: Mapping[str, Value], tensors: Mapping[str, onnx.TensorProto], model: Path, advance: Callable[[int], None]
 ) -> Path:
     """The file is named after its checksum, so that it can never replace the weights of an earlier model."""
-    scratch, offsets, checksum = files.scratch_name(model), {}, 0
+    scratch = files.scratch_name(model)
+    offsets = {}
+    checksum = 0
     try:
         with scratch.open("xb") as file:
             for name, value in values.items():

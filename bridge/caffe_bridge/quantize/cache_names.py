@@ -1,0 +1,138 @@
+"""The names that TensorRT's Caffe parser gave a net's values, which are the names in an old calibration cache.
+
+A blob's name went to its last value. An earlier value, which an in-place layer overwrote, was called
+`(Unnamed Layer* N) [Type]_output`, where N counts TensorRT's layers. Before TensorRT 5 it was `(Unnamed ITensor* N)`,
+where N counts the inputs and those layers' outputs.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from caffe_bridge.load import wiring
+from caffe_bridge.load.wiring import Wire, Wired
+
+_UNNAMED_LAYER = re.compile(r"\(Unnamed Layer\* (\d{1,9})\) \[(.*)\]_output(?:_(\d{1,9}))?")
+_UNNAMED_TENSOR = re.compile(r"\(Unnamed ITensor\* (\d{1,9})\)")
+
+# The parser handed these layers' bottoms on as their tops.
+_PASSED_OVER = ("Dropout", "Flatten")
+# TensorRT's type for the Caffe layers that it could run in place, in lower case and without spaces.
+_TENSORRT_TYPES = {
+    **dict.fromkeys(["BatchNorm", "Power", "Scale"], "scale"),
+    **dict.fromkeys(["BNLL", "Clip", "ELU", "ReLU", "Sigmoid", "TanH"], "activation"),
+    "Convolution": "convolution",
+    "Deconvolution": "deconvolution",
+    "Eltwise": "elementwise",
+    "InnerProduct": "fullyconnected",
+    "Pooling": "pooling",
+}
+
+
+@dataclass(frozen=True)
+class Matches:
+    """How a cache's names meet a net.
+
+    Attributes:
+        scales: The scale of each value that has a usable one.
+        known: The names that are blobs of the net.
+        foreign: The names that mean nothing in it.
+        absent: The blobs of the net that the cache does not name.
+    """
+
+    scales: dict[Wire, float]
+    known: list[str]
+    foreign: list[str]
+    absent: list[str]
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    """One layer of TensorRT's. A helper, such as the constant that holds a PReLU's slopes, has no Caffe tops."""
+
+    type: str | None = None
+    tops: tuple[Wire, ...] = ()
+
+
+def match(entries: Mapping[str, float], layers: Sequence[Wired]) -> Matches:
+    """Find the value that each entry is for. `layers` is the whole net, before any cut."""
+    named = wiring.last_values(layers)
+    # A cache that we wrote calls the earlier values by their keys.
+    keyed = {f"{top.name}#{top.version}": top for layer in layers for top in layer.tops}
+    layer_names = {layer.name for layer in layers}
+    found = _unnamed_values(entries, layers)
+    known = [name for name in entries if name in named]
+    found.update({named[name]: entries[name] for name in known})
+    found.update({keyed[name]: scale for name, scale in entries.items() if name in keyed and name not in named})
+
+    def is_ours(name: str) -> bool:
+        # TensorRT adds "x copy" for a blob that it copies, and values inside a layer are named below the layer.
+        stem = name.removesuffix(" copy")
+        parents = {stem[:index] for index, letter in enumerate(stem[:1000]) if letter == "/"}
+        is_inside = not (parents.isdisjoint(layer_names) and parents.isdisjoint(named))
+        return stem in named or stem in keyed or is_inside or name.startswith("(Unnamed ")
+
+    scales = _shared_with_copies({wire: scale for wire, scale in found.items() if scale}, layers)
+    absent = [name for name, wire in named.items() if name not in entries and wire not in scales]
+    return Matches(scales, known, [name for name in entries if not is_ours(name)], absent)
+
+
+def _unnamed_values(entries: Mapping[str, float], layers: Sequence[Wired]) -> dict[Wire, float]:
+    """Entries are trusted up to the first that contradicts our count, since a plugin may have upset it there."""
+    parsed = [each for layer in layers for each in _as_parsed(layer)]
+    inputs = [top for layer in layers if _is_input(layer) for top in layer.tops]
+    tensors = [*inputs, *(top for each in parsed for top in each.tops or [None])]
+    by_number: list[tuple[int, Wire | None, bool, float]] = []
+    for name, scale in entries.items():
+        if (found := _UNNAMED_LAYER.fullmatch(name)) and int(found[1]) < len(parsed):
+            layer = parsed[int(found[1])]
+            tops = layer.tops[int(found[3] or 0) :]
+            has_right_type = layer.type in (None, found[2].replace(" ", "").lower())
+            by_number.append((int(found[1]), tops[0] if tops else None, has_right_type, scale))
+        elif (found := _UNNAMED_TENSOR.fullmatch(name)) and int(found[1]) < len(tensors):
+            by_number.append((int(found[1]), tensors[int(found[1])], True, scale))
+
+    last_values = set(wiring.last_values(layers).values())
+    scales = {}
+    for _, wire, has_right_type, scale in sorted(by_number, key=lambda entry: entry[0]):
+        if wire in last_values or not has_right_type:
+            break
+        if wire:
+            scales[wire] = scale
+    return scales
+
+
+def _is_input(layer: Wired) -> bool:
+    return not layer.bottoms
+
+
+def _as_parsed(layer: Wired) -> list[_Parsed]:
+    kind = layer.text.header.type
+    if _is_input(layer) or kind in _PASSED_OVER:
+        return []
+    if kind == "PReLU":
+        return [_Parsed("constant"), _Parsed(None, layer.tops)]
+    if kind == "Reduction":
+        fields = layer.text.body.block("reduction_param")
+        has_first_part = fields.text("operation") in ("ASUM", "SUMSQ", "2", "3")
+        has_coefficient = not re.fullmatch(r"(\+?1(\.0*)?f?)?", fields.text("coeff") or "")
+        return [_Parsed()] * (has_first_part + has_coefficient) + [_Parsed(None, layer.tops)]
+    return [_Parsed(_TENSORRT_TYPES.get(kind), layer.tops)]
+
+
+def _shared_with_copies(scales: Mapping[Wire, float], layers: Sequence[Wired]) -> dict[Wire, float]:
+    """The two sides of a Dropout, a Flatten or a Split hold the same numbers, and the cache may name either."""
+    origins: dict[Wire, Wire] = {}
+    copies: dict[Wire, list[Wire]] = defaultdict(list)
+    for layer in layers:
+        if layer.text.header.type in (*_PASSED_OVER, "Split") and layer.bottoms:
+            origin = origins.get(layer.bottoms[0], layer.bottoms[0])
+            origins.update(dict.fromkeys(layer.tops, origin))
+            copies[origin] += layer.tops
+    shared = {}
+    for origin, others in copies.items():
+        family = [origin, *others]
+        if scale := next((scales[wire] for wire in family if wire in scales), None):
+            shared.update(dict.fromkeys(family, scale))
+    return shared | dict(scales)

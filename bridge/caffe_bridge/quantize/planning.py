@@ -1,0 +1,77 @@
+"""Carries out a request: takes the scales from where it says, and makes the plan and any cache."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from caffe_bridge.caffe import definition
+from caffe_bridge.core.options import Options
+from caffe_bridge.inputs.samples import Samples
+from caffe_bridge.load import wiring
+from caffe_bridge.load.findings import Findings
+from caffe_bridge.load.loader import Sources
+from caffe_bridge.load.net import Net
+from caffe_bridge.load.wiring import Wired
+from caffe_bridge.quantize import cache_export, cache_import, calibration
+from caffe_bridge.quantize.outcome import Outcome
+from caffe_bridge.quantize.placement import Placement
+from caffe_bridge.quantize.request import DEFAULT_MIN_COSINE, Request
+from caffe_bridge.support.errors import BridgeError, log, quoted, suggestion
+
+
+class Planned(NamedTuple):
+    """`cache_scales` is empty unless a cache is to be written."""
+
+    outcome: Outcome
+    cache_scales: dict[str, float]
+    failures: tuple[str, ...] = ()
+
+
+def plan(net: Net, sources: Sources, options: Options, request: Request, output: Path) -> Planned:
+    """The INT8 plan of a net that `options` loaded from `sources`, to be written to `output`.
+
+    Raises:
+        BridgeError: A layer to keep in float is unknown, or the samples or the cache cannot be used.
+    """
+    layers = _whole_net(sources, options)
+    _check_names(request.keep_float, layers)
+    placement = Placement(net, request.keep_float)
+    if request.cache:
+        scales = cache_import.blob_scales(request.cache, net, layers)
+        outcome = cache_import.from_scales(placement, scales, request.cache)
+        planned = Planned(outcome, cache_export.renamed(placement, scales) if request.written_cache else {})
+    else:
+        planned = _calibrated(placement, options, request, output)
+    if options.precision == "int8" and not planned.outcome.plan.int8:
+        log.warning("%s", "no layer runs in INT8, so the file is the same as in fp32")
+    return planned
+
+
+def _calibrated(placement: Placement, options: Options, request: Request, output: Path) -> Planned:
+    assert request.samples is not None
+    samples = Samples(request.samples, placement.net.ports)
+    if output.exists() or (request.written_cache and request.written_cache.exists()):
+        request.check_outputs(output, list(samples.paths()))
+    min_cosine = DEFAULT_MIN_COSINE if request.min_cosine is None else request.min_cosine
+    float_scales = cache_export.FloatScales(placement) if request.written_cache else None
+    outcome = calibration.from_samples(
+        placement, samples, min_cosine if options.precision == "int8" else 0, float_scales
+    )
+    return Planned(outcome, float_scales.scales() if float_scales else {}, tuple(samples.failures))
+
+
+def _whole_net(sources: Sources, options: Options) -> list[Wired]:
+    """The layers before any cut. Loading has already reported whatever is wrong with them."""
+    reported = Findings(sources.prototxt)
+    text = definition.read(sources.prototxt, options.level, options.stages, reported.complain, reported.warn_at)
+    return wiring.wire(text.layers)
+
+
+def _check_names(keep_float: tuple[str, ...], layers: list[Wired]) -> None:
+    names = [layer.name for layer in layers]
+    problems = [
+        f"--keep-float: the net has no layer {quoted(name)}{suggestion(name, names, '`inspect` lists them')}"
+        for name in keep_float
+        if name not in names
+    ]
+    if problems:
+        raise BridgeError(*problems)

@@ -1,0 +1,61 @@
+"""What a user asks of INT8, checked before any long work. Nothing here imports onnx."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from caffe_bridge.inputs.feeds import Inputs
+from caffe_bridge.support import files
+from caffe_bridge.support.errors import BridgeError
+from caffe_bridge.support.files import PathLike
+
+DEFAULT_MIN_COSINE = 0.99
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments of `convert` that concern scales."""
+
+    samples: Inputs | None
+    cache: Path | None
+    min_cosine: float | None
+    keep_float: tuple[str, ...]
+    written_cache: Path | None
+
+    @property
+    def has_scales(self) -> bool:
+        """Whether it names a source of scales."""
+        return self.samples is not None or self.cache is not None
+
+    def check(self, precision: str) -> None:
+        """Raise a BridgeError if the arguments do not go together, or with this precision."""
+        source = "--calibrate" if self.samples is not None else "--calibration-cache"
+        if self.samples is not None and self.cache is not None:
+            raise BridgeError("--calibrate and --calibration-cache each give the scales; keep one")
+        if not self.has_scales and (precision == "int8" or self.written_cache):
+            option = "--precision int8" if precision == "int8" else "--write-calibration-cache"
+            raise BridgeError(f"{option} needs scales; add --calibrate FOLDER or --calibration-cache FILE")
+        if precision == "fp16" and self.written_cache:
+            raise BridgeError("--write-calibration-cache names the values of the fp32 file; leave out --precision fp16")
+        if precision != "int8":
+            given = {
+                source: self.has_scales and not self.written_cache,
+                "--min-cosine": self.min_cosine is not None,
+                "--keep-float": bool(self.keep_float),
+            }
+            for option in filter(given.get, given):
+                raise BridgeError(f"{option} means nothing without --precision int8; add that, or leave it out")
+        if self.min_cosine is not None and not 0 <= self.min_cosine <= 1:
+            raise BridgeError(f"--min-cosine takes a number from 0 to 1, not {self.min_cosine:g}")
+        if self.min_cosine and self.samples is None:
+            raise BridgeError(
+                "--min-cosine is judged on the samples of --calibrate; with a cache, name layers in --keep-float"
+            )
+
+    def check_outputs(self, model: Path, inputs: Sequence[PathLike | None]) -> None:
+        """Raise a BridgeError if the model or the cache could not be written, or would destroy an input."""
+        files.check_output(model, [*inputs, self.cache])
+        if self.written_cache:
+            files.check_output(self.written_cache, [*inputs, self.cache])
+            if self.written_cache.resolve() == model.resolve():
+                raise BridgeError(f"{model}: is named for both the model and the cache; give each its own name")
