@@ -45,9 +45,7 @@ def test_a_field_that_cannot_change_the_result_passes_without_a_word(text, here,
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    "text", ["fold_constants: true " + fc(), fc("activation: 'relu'"), fc(inner="normalize: true")]
-)
+@pytest.mark.parametrize("text", ["fold_constants: true " + fc(), fc("activation: 'relu'"), fc(inner="squash: true")])
 def test_an_unknown_field_is_still_refused_at_every_level(text, here):
     [obstacle] = inspect(here, text).obstacles
     assert "unknown field" in obstacle
@@ -209,3 +207,19 @@ def test_inspect_says_what_it_takes_when_given_a_converted_file(cli, here):
     converted(here, inputs(x=(1, 2)) + TANH)
     result = cli("inspect", "net.onnx")
     assert result.status == 2 and "net.onnx: is an ONNX file" in result.err and "caffemodel" not in result.err
+
+
+TINY_YOLO = layer("Pooling", "x", "pooled", "pooling_param { kernel_size: 2 }") + layer("Concat", "x pooled", "y")
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        (layer("InnerProduct", "x", "y", "inner_product_param { num_output: cls1x }"), "if this file is a template"),
+        (layer("FixedNeuron", "x", "x"), "Xilinx's quantiser"),
+        (TINY_YOLO, "but not in Darknet"),
+    ],
+    ids=lambda value: value if len(value) < 30 else "",
+)
+def test_a_published_file_that_cannot_be_converted_is_told_why(rest, cause, here):
+    assert cause in inspect(here, inputs(x=(1, 2, 4, 4)) + rest).obstacles[0]

@@ -74,7 +74,7 @@ def test_the_two_files_may_come_in_either_order(here):
             'no earlier layer has the top "gaps"; did you mean "gap"',
         ),
         (TEXT.replace("pad: 1", "pad: -1").encode(), '"pad" takes a whole number from 0'),
-        (TEXT.replace("stride: 2", "stride: 2 stride: 1").encode(), "given twice"),
+        (TEXT.replace("num_output: 24", "num_output: 24 num_output: 1").encode(), "given twice"),
         (TEXT.replace("scale: 0.00390625", "scale: 0,0039").encode(), "expected a field's name"),
         (b"a {" * 1000, "nested deeper than the limit"),
         (b"layer {}" * (limits.LAYERS + 1), "more layers than the limit"),

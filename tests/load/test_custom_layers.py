@@ -78,3 +78,9 @@ def test_a_shape_rule_that_runs_again_adds_no_warning(here):
     for batch in (1, 2, 3):
         node.layer.shapes((batch, 2))
     assert len(node.layer.site.warnings) == 1
+
+
+def test_a_users_class_replaces_a_forks_layer_without_being_asked_to(here):
+    (here / "mine.py").write_text(NEGATING.format(more="").replace("TanH", "Mish").replace(", override=True", ""))
+    files = write(here, inputs(x=X.shape) + layer("Mish", "x", "y"))
+    assert_close(caffe_bridge.run(*files, inputs=X, options=Options(custom_layers="mine.py"))["y"], -X)

@@ -1,23 +1,14 @@
 """The blocks that many kinds of layer share."""
 
 import enum
+from typing import Annotated
 
-from caffe_bridge.caffe.fields import Fields, Tolerant, UInt
+from caffe_bridge.caffe.fields import Fields, Ignored, SwitchedOff, Tolerant, UInt
 
 
 class Phase(enum.Enum):
     TRAIN = 0
     TEST = 1
-
-
-class Engine(enum.Enum):
-    """Which library computes a layer. It does not change the result."""
-
-    DEFAULT = 0
-    CAFFE = 1
-    CUDNN = 2
-    MKL2017 = 3
-    MKLDNN = 4
 
 
 class BlobShape(Fields):
@@ -67,6 +58,11 @@ class BlobProto(Fields):
     channels: UInt | None = None
     height: UInt | None = None
     width: UInt | None = None
+    # NVCaffe's.
+    raw_data: Annotated[str, SwitchedOff("writes the weights as bytes into the text")] = ""
+    raw_data_type: Ignored
+    raw_diff: Ignored
+    raw_diff_type: Ignored
 
 
 class NetState(Fields):

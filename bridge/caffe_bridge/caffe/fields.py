@@ -152,7 +152,7 @@ def _store(block: type[Fields], field: Field, values: dict[str, Any], complain: 
     except ValueError as error:
         raise ValueError(f'"{field.name}" {error}') from None
     if slot.switched_off and value != getattr(block, name, None):
-        setting = f"{field.name}: {field.value}" if isinstance(field.value, str) else field.name
+        setting = f"{field.name}: {field.value}" if isinstance(field.value, Word) else field.name
         raise ValueError(
             f"it sets {setting}, which {slot.switched_off.effect}; that is not supported, "
             "so cut the layer off with --to, or write it as a class for --custom-layers"
@@ -185,7 +185,10 @@ def _value(kind: Any, field: Field, complain: Complain) -> object:
     try:
         return parse(value)
     except ValueError:
-        raise ValueError(f"takes {wanted}, not {value[:40]}") from None
+        # Any letter but the e of an exponent.
+        is_placeholder = kind is not bool and re.search(r"[A-DF-Za-df-z_]", value)
+        remedy = "; if this file is a template, fill in its placeholders" if is_placeholder else ""
+        raise ValueError(f"takes {wanted}, not {value[:40]}{remedy}") from None
 
 
 def _member(kind: Any, word: str) -> object:

@@ -16,6 +16,9 @@ NET_FIELDS = frozenset(
         "default_cudnn_math_override",
         "eltwise_mem_sharing",
         "mem_param",
+        "opt_test_memory",
+        "opt_train_memory",
+        "richness",
         # Training and logging.
         "bn_stats_batch_size",
         "debug_info",
@@ -27,12 +30,13 @@ NET_FIELDS = frozenset(
     }
 )
 
-LAYER_FIELDS = frozenset(
+_LAYER_FIELDS = frozenset(
     {
         *_COMPUTE_TYPES,
         LAYER_QUANTIZATION,
         "cudnn_math_override",
         "debug",
+        "reshape_every_iter",
         # Training, on one machine or several.
         "blobs_lr",
         "loss_param",
@@ -41,16 +45,14 @@ LAYER_FIELDS = frozenset(
         "multinode",
         "weight_decay",
         # Only a data layer reads these, and its tops become the net's inputs.
-        "annotated_data_param",
-        "data_param",
-        "dense_image_data_param",
         "detectnet_augmentation_param",
         "detectnet_groundtruth_param",
-        "hdf5_data_param",
-        "image_data_param",
-        "image_label_data_param",
         "transform_param",
-        "video_data_param",
-        "window_data_param",
     }
 )
+
+
+def is_inert_on_a_layer(name: str) -> bool:
+    """Whether a field that a layer's class does not declare may be passed over."""
+    is_a_data_layers_block = name == "data_param" or name.endswith("_data_param")
+    return is_a_data_layers_block or name in _LAYER_FIELDS

@@ -16,11 +16,16 @@ from caffe_bridge.support.errors import BridgeError, Refusal, nearest, quoted
 
 LayerClass = TypeVar("LayerClass", bound=type[Layer])
 
-# What to add about Python layers that many nets have, and that have no form as a graph.
-_KNOWN_CODE = {
+_MEAN_FIELD = "CRF-RNN's mean field, which filters on a lattice that it builds from each picture, as ONNX cannot"
+# What the layers are that published nets have and that cannot be converted, by type or by Python code.
+_UNCONVERTIBLE = {
     "caffe.layers.detectnet.clustering.ClusterDetections": (
-        " (it is DetectNet's grouping of boxes with OpenCV, which applications such as DeepStream do after the net)"
+        "DetectNet's grouping of boxes with OpenCV, which applications such as DeepStream do after the net"
     ),
+    "FixedNeuron": "the rounding that Xilinx's quantiser adds; the float model that went into it has none",
+    "MULTI_STAGE_MEANFIELD": _MEAN_FIELD,
+    "MultiStageMeanfield": _MEAN_FIELD,
+    "TRT": "NVCaffe's way to run another net in TensorRT; the files that its trt_param names can be converted",
 }
 
 
@@ -63,7 +68,7 @@ class Registry:
         if name == "Python":
             block = site.body.block("python_param")
             code = f"{block.text('module')}.{block.text('layer')}"
-            raise UnknownLayer(f"it runs the code {quoted(code)}, which is never imported{_KNOWN_CODE.get(code, '')}")
+            raise UnknownLayer(f"it runs the code {quoted(code)}, which is never imported{_explained(code)}")
         if candidates:
             meanings = "; ".join(f"{layer.fork}'s has {layer.recognised_by}" for layer in candidates)
             raise Refusal(
@@ -71,7 +76,12 @@ class Registry:
                 "give its caffemodel, or add the right fork's fields to the layer"
             )
         match = nearest(name, self._by_name, cutoff=0.85)
-        raise UnknownLayer(f"unknown layer type{f' (the nearest is {quoted(match)})' if match else ''}")
+        hint = f" (the nearest is {quoted(match)})" if match else ""
+        raise UnknownLayer(f"unknown layer type{_explained(name) or hint}")
+
+
+def _explained(name: str) -> str:
+    return f" (it is {_UNCONVERTIBLE[name]})" if name in _UNCONVERTIBLE else ""
 
 
 _ours: list[type[Layer]] = []
@@ -87,7 +97,10 @@ def register(layer: LayerClass, *, override: bool = False) -> LayerClass:
 
     Args:
         layer: A subclass of `Layer` with a `type_name`, or of `PythonLayer` with `stands_for`.
-        override: Let it replace a class that already has that name.
+        override: Let it replace a stock Caffe layer, or another of the user's classes, that has that name.
+
+    Returns:
+        The same class.
 
     Raises:
         BridgeError: The class has no name, or its name is taken and `override` is not set.
@@ -96,7 +109,7 @@ def register(layer: LayerClass, *, override: bool = False) -> LayerClass:
     if not name:
         raise BridgeError(f"{layer.__name__} needs a type_name, or stands_for = (module, layer) for a Python layer")
     layer.type_name = name
-    known = _ours if is_ours(layer) else current().classes
+    known = _ours if is_ours(layer) else [other for other in current().classes if not _yields_to_users(other)]
     rivals = [other for other in known if (other.type_name, other.stands_for) == (name, layer.stands_for)]
     can_be_told_apart = layer.recognised_by and all(rival.recognised_by for rival in rivals)
     if rivals and not override and not can_be_told_apart:
@@ -112,6 +125,11 @@ def register(layer: LayerClass, *, override: bool = False) -> LayerClass:
     else:
         collected.insert(0, layer)
     return layer
+
+
+def _yields_to_users(layer: type[Layer]) -> bool:
+    """We keep adding forks' layers, which must not break a user's file that already defines one of them."""
+    return is_ours(layer) and layer.fork != Layer.fork
 
 
 def is_ours(layer: type[Layer]) -> bool:

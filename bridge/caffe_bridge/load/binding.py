@@ -97,7 +97,7 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
     """Whether this is a field that Caffe would parse and this layer never look at."""
     if field.name in fields.schema(kind):
         return False
-    if field.name in inert.LAYER_FIELDS:
+    if inert.is_inert_on_a_layer(field.name):
         return True
     stock = _stock_blocks().get(field.name)
     if stock is None or not isinstance(field.value, Message):

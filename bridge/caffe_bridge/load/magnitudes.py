@@ -13,6 +13,8 @@ from caffe_bridge.layers.base import Layer, WeightSpec
 from caffe_bridge.layers.families import (
     activations,
     arithmetic,
+    fork_activations,
+    interpolation,
     l2norm,
     layout,
     normalization,
@@ -59,28 +61,30 @@ def _estimate(layer: Layer, specs: Sequence[WeightSpec], bottoms: Sequence[Sprea
             return UNIT
         case l2norm.L2Layer():
             return Spread(0, 0.05)
-        case activations.Sigmoid() | activations.Softmax():
+        case activations.Sigmoid() | activations.Softmax() | fork_activations.HardSigmoid():
             return Spread(0.6, 0.25)  # a little high, since a gate is most open for large values
         case activations.TanH():
             return Spread(0, min(bottoms[0].size, 0.6))
         case activations.ReLU():
             return _rectified(bottoms[0], layer.relu_param.negative_slope)
-        case activations.ReLU6() | activations.PReLU() | activations.ELU() | activations.Swish():
-            return _rectified(bottoms[0], 0 if isinstance(layer, activations.ReLU6) else 0.25)
+        case activations.ReLU6() | fork_activations.ReLUX() | fork_activations.Mish() | fork_activations.HardSwish():
+            return _rectified(bottoms[0], 0)
+        case activations.PReLU() | activations.ELU() | activations.Swish() | fork_activations.Insanity():
+            return _rectified(bottoms[0], 0.25)
         case activations.Dropout():
             return _sum([layer.factor], bottoms)
         case arithmetic.Power():
             return _sum([layer.power_param.scale], bottoms)
         case arithmetic.Eltwise(is_sum=True):
             return _sum(layer.coefficients, bottoms)
-        case arithmetic.Eltwise(is_product=True) | arithmetic.Scale():
+        case arithmetic.Eltwise(is_product=True) | arithmetic.Scale() | interpolation.MaskPooling():
             return _product(bottoms)
         case arithmetic.Axpy():
             return _sum([1, 1], [_product(bottoms[:2]), bottoms[2]])
         case layout.Concat() | layout.FusedConcat():
             mean = sum(each.mean for each in bottoms) / len(bottoms)
             return _from_square(mean, sum(each.size**2 for each in bottoms) / len(bottoms))
-        case pooling.Pooling():
+        case pooling.PoolingLayer():
             lift = 0.6 if layer.pooling_param.pool is pooling.Method.MAX else 0
             return Spread(bottoms[0].mean + lift * bottoms[0].deviation, 0.85 * bottoms[0].deviation)
         case resizing.Unpool():

@@ -1,4 +1,4 @@
-"""Layers whose type was changed to IPlugin by hand, for the Caffe parser of TensorRT 2 to 7.
+"""Layers whose type was changed to IPlugin by hand, for the Caffe parser that old versions of TensorRT had.
 
 That parser handed such a layer, by its name, to the application's own C++ code. The prototxt then says what the layer
 was only if it kept its block of parameters.
@@ -32,7 +32,8 @@ def original_class(site: Site, registry: Registry) -> type[Layer]:
         Refusal: It kept no block, or its blocks fit no type or several.
     """
     trained_type = site.stored.type if site.stored else None
-    kept = {field.name for field in site.body if isinstance(field.value, Message)} - inert.LAYER_FIELDS
+    blocks = [field.name for field in site.body if isinstance(field.value, Message)]
+    kept = {name for name in blocks if not inert.is_inert_on_a_layer(name)}
     if not kept:
         was = f" (the caffemodel calls it {quoted(trained_type)})" if trained_type else ""
         raise Refusal(f"it kept no block of parameters to say what it computes{was}; {_ORIGINAL_IS_WANTED}")

@@ -41,6 +41,9 @@ class BatchNormParameter(Fields):
     filler: Filler | None = None
     stats_batch_size: UInt = 0
     relu: Annotated[bool, SwitchedOff("applies a ReLU to the result")] = False
+    # happynear/caffe-windows'.
+    disable_mean: Annotated[bool, SwitchedOff("leaves the mean in")] = False
+    disable_variance: Annotated[bool, SwitchedOff("does not divide by the deviation")] = False
 
 
 class Order(enum.Enum):

@@ -20,9 +20,10 @@ from caffe_bridge.core.shapes import (
 )
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import MANY, Layer, Site
+from caffe_bridge.layers.families.alignment import darknet_pooling_remedy
 from caffe_bridge.layers.graph import Graph, Size, Value
 from caffe_bridge.layers.registry import register
-from caffe_bridge.support.errors import counted, require
+from caffe_bridge.support.errors import Refusal, counted, require
 
 
 class Moving(Layer):
@@ -166,9 +167,15 @@ class Concat(AlongAxis):
         total = first[axis]
         for other in bottoms[1:]:
             require_rank(other, len(first), len(first))
-            require_equal(resized(first, axis, other[axis]), other, f"the bottoms' shapes, but for axis {axis},")
+            self._require_fit(resized(first, axis, other[axis]), other, axis)
             total = total + other[axis]
         return [resized(first, axis, total)]
+
+    def _require_fit(self, wanted: Shape, other: Shape, axis: int) -> None:
+        what = f"the bottoms' shapes, but for axis {axis},"
+        if examples(wanted) != examples(other) and (remedy := darknet_pooling_remedy(self.site.sources)):
+            raise Refusal(f"{what} must be equal, but are {show(wanted)} and {show(other)}; {remedy}")
+        require_equal(wanted, other, what)
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         return [np.concatenate(bottoms, self.axis(bottoms[0].shape))]
@@ -332,7 +339,3 @@ class ShuffleChannel(Layer):
         group = self.shuffle_channel_param.group
         grouped = g.reshape(x, [0, group, example(x.known_shape[1]) // group, -1])
         return [g.reshape(g.op("Transpose", grouped, perm=[0, 2, 1, 3]), g.sizes(x))]
-
-
-def lower_reversed(g: Graph, x: Value, axes: Sequence[int]) -> Value:
-    return g.op("Slice", x, [-1] * len(axes), [-(2**31)] * len(axes), list(axes), [-1] * len(axes)) if axes else x

@@ -85,7 +85,8 @@ class Reshape(Moving):
             top[start + dims.index(-1)] = _inferred(bottom, [size for size in top if size != -1])
         require(
             example(count(top)) == example(count(bottom)),
-            f"a bottom of {show(bottom)} does not fill the shape {show(dims)}; check the input shape",
+            f"a bottom of {show(bottom)} does not fill the shape {show(dims)}, which Caffe refuses too; "
+            "check the input shape, and that these dims agree with the num_output of the layers before",
         )
         if count(top) != count(bottom) and -1 not in dims:
             fixed(count(bottom), "the number of values")
