@@ -32,24 +32,20 @@ class Cropping(Layer):
         """Where the cut starts, for each axis that is cut."""
         raise NotImplementedError
 
-    def require_fit(self, bottom: Shape, model: Shape) -> None:
-        for axis, offset in self.offsets(bottom).items():
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        bottom, model = bottoms
+        offsets = self.offsets(bottom)
+        require_rank(model, len(bottom))
+        for axis, offset in offsets.items():
             require(
                 example(model[axis]) + offset <= example(bottom[axis]),
                 f"a crop of {model[axis]} at offset {offset} does not fit axis {axis} of {show(bottom)}; "
                 "check the input shape",
             )
-
-    def shapes(self, *bottoms: Shape) -> list[Shape]:
-        bottom, model = bottoms
-        offsets = self.offsets(bottom)
-        require_rank(model, len(bottom))
-        self.require_fit(bottom, model)
         return [tuple(model[axis] if axis in offsets else size for axis, size in enumerate(bottom))]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
         x, model = bottoms
-        self.require_fit(x.shape, model.shape)
         return [trailing(x, (slice(start, start + model.shape[axis]) for axis, start in self.offsets(x.shape).items()))]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:

@@ -140,7 +140,7 @@ class Recurrent(Layer):
             inward = inward + g.op("Gemm", g.op("Flatten", bottoms[2]), weights[2], transB=1)
         first = [g.op("Squeeze", state, [0]) for state in bottoms[self.own_inputs :]]
 
-        def step(states: list[Value], items: list[Value]) -> tuple[list[Value], Value]:
+        def scan_step(states: list[Value], items: list[Value]) -> tuple[list[Value], Value]:
             gates, flags = items
             kept = [state * flags for state in states]
             gates = gates + g.op("Gemm", kept[0], weights[self.own_inputs], transB=1)
@@ -148,7 +148,7 @@ class Recurrent(Layer):
             return following, following[0]
 
         zeros = [g.full([streams, width], 0)] * self.states
-        last, outputs = g.scan(step, first or zeros, [inward, g.op("Unsqueeze", cont, [2])])
+        last, outputs = g.scan(scan_step, first or zeros, [inward, g.op("Unsqueeze", cont, [2])])
         return [outputs, *(g.op("Unsqueeze", state, [0]) for state in last[: self.exposed])]
 
     def roles(self, *bottoms: Shape) -> dict[int, Role]:

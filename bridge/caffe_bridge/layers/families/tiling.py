@@ -77,10 +77,6 @@ class Reorg(Layer):
             y = np.empty_like(flat)
             y[:, partners] = flat
             return [y.reshape(samples, channels // stride**2, height * stride, width * stride)]
-        require(
-            height % stride == 0 and width % stride == 0,
-            f"its stride of {stride} must divide the height and width of {show(x.shape)}; check the input shape",
-        )
         return [flat[:, partners].reshape(samples, channels * stride**2, height // stride, width // stride)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
