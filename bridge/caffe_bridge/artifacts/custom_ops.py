@@ -22,9 +22,18 @@ PLUGIN_ATTRIBUTES = {
     identity.FORMAT_FIELD: identity.FORMAT_VERSION,
 }
 
+# Faster bodies for the standard ops of the same names. They have no plugin: TensorRT takes them as the standard ops.
+STANDARD_TWINS = frozenset({"LRN"})
+
+
+def functions_for(nodes: Iterable[onnx.NodeProto]) -> list[onnx.FunctionProto]:
+    """The function of each custom op that these nodes call, in the order of their names."""
+    return [function(op_type) for op_type in sorted({node.op_type for node in nodes if node.domain == DOMAIN})]
+
 
 @functools.cache
 def function(op_type: str) -> onnx.FunctionProto:
+    """The function that defines one of our ops."""
     source = resources.files("caffe_bridge.artifacts") / "functions" / f"{op_type}.onnxtxt"
     parsed = onnx.parser.parse_function(source.read_text(encoding="utf-8"))
     # onnxruntime 1.21 names what it fuses after the nodes, and rejects its own result if they had no names.
@@ -43,7 +52,10 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
     """Inline our functions, but for the ops to keep, which stay as bare nodes that only a plugin can serve."""
-    ours = [each for each in model.functions if each.domain == DOMAIN]
+    for node in model.graph.node:
+        if node.domain == DOMAIN and node.op_type in STANDARD_TWINS:
+            node.ClearField("domain")
+    ours = [each for each in model.functions if each.domain == DOMAIN and each.name not in STANDARD_TWINS]
     others = [each for each in model.functions if each.domain != DOMAIN]
     inlined = [each for each in ours if each.name not in keep]
     if inlined:
