@@ -14,22 +14,36 @@ from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import require
 
 
-def _round_half_away(values: Array) -> Array:
+def round_half_away(values: Array) -> Array:
+    """C's `round`."""
     return np.asarray(np.copysign(np.floor(np.abs(values.astype(np.float64)) + 0.5), values), np.float32)
 
 
 def _bins(edges: Array, first: Array | int, limit: int) -> tuple[Array, Array]:
     """From the fractional edges [R, n + 1], each bin's first cell and the one after its last."""
-    starts, stops = np.floor(edges[:, :-1]) + first, np.ceil(edges[:, 1:]) + first
+    starts = np.floor(edges[:, :-1]) + first
+    stops = np.ceil(edges[:, 1:]) + first
     return np.clip(starts, 0, limit).astype(np.int64), np.clip(stops, 0, limit).astype(np.int64)
 
 
-def _real_regions(rois: Array, images: int) -> Array:
+def real_regions(rois: Array, images: int) -> Array:
+    """The rows that are not padding."""
     return np.flatnonzero((rois[:, 0] >= 0) & (rois[:, 0] < images))
 
 
 def roi_pool(x: Array, rois: Array, pooled_shape: Sequence[int], spatial_scale: float) -> Array:
-    corners = _round_half_away(rois[:, 1:] * np.float32(spatial_scale))
+    """The reference for the custom op ROIPooling.
+
+    Args:
+        x: Features [N, C, H, W].
+        rois: Rows of image, x1, y1, x2, y2.
+        pooled_shape: The number of bins down and across.
+        spatial_scale: Cells of `x` to a pixel.
+
+    Returns:
+        [R, C, *pooled_shape]: the largest value in each bin.
+    """
+    corners = round_half_away(rois[:, 1:] * np.float32(spatial_scale))
     spans = []
     for bins, limit, low, high in zip(pooled_shape, x.shape[2:], corners.T[[1, 0]], corners.T[[3, 2]]):
         step = np.maximum(high - low + 1, 1) / np.float32(bins)
@@ -37,7 +51,7 @@ def roi_pool(x: Array, rois: Array, pooled_shape: Sequence[int], spatial_scale: 
     (tops, bottoms), (lefts, rights) = spans
     planes = np.ascontiguousarray(x.transpose(0, 2, 3, 1))
     y = np.zeros((len(rois), *pooled_shape, x.shape[1]), np.float32)
-    for r in _real_regions(rois, len(x)):
+    for r in real_regions(rois, len(x)):
         for i in np.flatnonzero(tops[r] < bottoms[r]):
             band = planes[int(rois[r, 0]), tops[r, i] : bottoms[r, i]].max(axis=0)
             for j in np.flatnonzero(lefts[r] < rights[r]):
@@ -46,7 +60,19 @@ def roi_pool(x: Array, rois: Array, pooled_shape: Sequence[int], spatial_scale: 
 
 
 def ps_roi_pool(x: Array, rois: Array, group_size: int, output_dim: int, spatial_scale: float) -> Array:
-    corners = (_round_half_away(rois[:, 1:]) + np.array([0, 0, 1, 1], np.float32)) * np.float32(spatial_scale)
+    """The reference for the custom op PSROIPooling.
+
+    Args:
+        x: Features [N, output_dim * group_size ** 2, H, W].
+        rois: Rows of image, x1, y1, x2, y2.
+        group_size: The number of bins each way.
+        output_dim: The number of channels that each bin has.
+        spatial_scale: Cells of `x` to a pixel.
+
+    Returns:
+        [R, output_dim, group_size, group_size]: the mean of each bin.
+    """
+    corners = (round_half_away(rois[:, 1:]) + np.array([0, 0, 1, 1], np.float32)) * np.float32(spatial_scale)
     spans = []
     for limit, low, high in zip(x.shape[2:], corners.T[[1, 0]], corners.T[[3, 2]]):
         step = np.maximum(high - low, np.float32(0.1)) / np.float32(group_size)
@@ -54,7 +80,7 @@ def ps_roi_pool(x: Array, rois: Array, group_size: int, output_dim: int, spatial
     (tops, bottoms), (lefts, rights) = spans
     maps = x.reshape(len(x), output_dim, group_size, group_size, *x.shape[2:])
     y = np.zeros((len(rois), output_dim, group_size, group_size), np.float32)
-    for r in _real_regions(rois, len(x)):
+    for r in real_regions(rois, len(x)):
         for i, j in itertools.product(np.flatnonzero(tops[r] < bottoms[r]), np.flatnonzero(lefts[r] < rights[r])):
             cells = maps[int(rois[r, 0]), :, i, j, tops[r, i] : bottoms[r, i], lefts[r, j] : rights[r, j]]
             y[r, :, i, j] = cells.mean(axis=(1, 2), dtype=np.float64)
@@ -71,6 +97,7 @@ class RegionPooling(Layer):
         raise NotImplementedError
 
     def region_count(self, features: Shape, rois: Shape) -> Dim:
+        """Checks the bottoms, and gives the number of regions."""
         require_rank(features, 4, 4)
         require(self.spatial_scale > 0, "spatial_scale must be above 0")
         require(rois and example(count(rois[1:])) == 5, f"its regions must be rows of 5 values, not {show(rois)}")
@@ -78,6 +105,7 @@ class RegionPooling(Layer):
         return rois[0]
 
     def rows(self, x: Array, rois: Array) -> Array:
+        """The regions as [R, 5], checked against the batch."""
         rows = rois.reshape(-1, 5)
         require((rows[:, 0] < len(x)).all(), f"a region names an image past the batch of {len(x)}; check the input")
         return rows
@@ -99,15 +127,48 @@ class RegionPooling(Layer):
         return wide_bottoms[0]
 
 
-class ROIPoolingParameter(Fields):
+class BinFields(Fields):
     pooled_h: UInt = 0
     pooled_w: UInt = 0
     spatial_scale: float = 1
 
+    @property
+    def bins(self) -> tuple[int, int]:
+        return self.pooled_h, self.pooled_w
+
+    def check(self, block: str) -> None:
+        require(all(self.bins), f"{block} needs pooled_h and pooled_w above 0")
+        require(self.spatial_scale > 0, "spatial_scale must be above 0")
+
+
+class ROIPoolingParameter(BinFields):
+    # zhaoweicai/mscnn and zhaoweicai/cascade-rcnn
+    pad_ratio: float = 0
+
+    def widened(self, rois: Array) -> Array:
+        """Regions [R, 5] with a margin of `pad_ratio` times their size on every side."""
+        if not self.pad_ratio:
+            return rois
+        low, high = rois[:, 1:3], rois[:, 3:]
+        margin = (high - low + 1) * np.float32(self.pad_ratio)
+        return np.hstack([rois[:, :1], low - margin, high + margin])
+
+    def lower_widened(self, g: Graph, rois: Value) -> Value:
+        """The same in the graph, from rows of any shape."""
+        rows = g.reshape(rois, [0, 5])
+        if not self.pad_ratio:
+            return rows
+        sizes = g.op("Gather", rows, [3, 4, 3, 4], axis=1) - g.op("Gather", rows, [1, 2, 1, 2], axis=1) + 1
+        return rows + g.op("Pad", sizes * (np.array([-1, -1, 1, 1]) * self.pad_ratio), [0, 1, 0, 0])
+
 
 @register
 class ROIPooling(RegionPooling):
-    """The maximum in each bin of a region; 0 for an empty bin."""
+    """y = the maximum in each bin of a region; 0 for an empty bin. `pad_ratio` first widens each region.
+
+    Defined in src/caffe/layers/roi_pooling_layer.cpp of rbgirshick/caffe-fast-rcnn; `pad_ratio` in the same file of
+    zhaoweicai/cascade-rcnn.
+    """
 
     type_name = "ROIPooling"
     fork = "rbgirshick/caffe-fast-rcnn"
@@ -118,27 +179,18 @@ class ROIPooling(RegionPooling):
     def spatial_scale(self) -> float:
         return float(self.roi_pooling_param.spatial_scale)
 
-    @property
-    def bins(self) -> tuple[int, int]:
-        return self.roi_pooling_param.pooled_h, self.roi_pooling_param.pooled_w
-
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        require(all(self.bins), "roi_pooling_param needs pooled_h and pooled_w above 0")
-        return [(self.region_count(*bottoms), bottoms[0][1], *self.bins)]
+        self.roi_pooling_param.check("roi_pooling_param")
+        return [(self.region_count(*bottoms), bottoms[0][1], *self.roi_pooling_param.bins)]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        return [roi_pool(bottoms[0], self.rows(*bottoms), self.bins, self.spatial_scale)]
+        p = self.roi_pooling_param
+        return [roi_pool(bottoms[0], p.widened(self.rows(*bottoms)), p.bins, self.spatial_scale)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        return [
-            g.custom(
-                "ROIPooling",
-                bottoms[0],
-                g.reshape(bottoms[1], [0, 5]),
-                pooled_shape=self.bins,
-                spatial_scale=self.spatial_scale,
-            )
-        ]
+        p = self.roi_pooling_param
+        rois = p.lower_widened(g, bottoms[1])
+        return [g.custom("ROIPooling", bottoms[0], rois, pooled_shape=p.bins, spatial_scale=self.spatial_scale)]
 
 
 class PSROIPoolingParameter(Fields):
@@ -149,7 +201,10 @@ class PSROIPoolingParameter(Fields):
 
 @register
 class PSROIPooling(RegionPooling):
-    """The mean in each bin of a region, taken from that bin's own channels."""
+    """y = the mean in each bin of a region, taken from that bin's own channels.
+
+    Defined in src/caffe/layers/psroi_pooling_layer.cu of daijifeng001/caffe-rfcn.
+    """
 
     type_name = "PSROIPooling"
     fork = "daijifeng001/caffe-rfcn"
@@ -160,7 +215,8 @@ class PSROIPooling(RegionPooling):
         return float(self.psroi_pooling_param.spatial_scale)
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        p, regions = self.psroi_pooling_param, self.region_count(*bottoms)
+        p = self.psroi_pooling_param
+        regions = self.region_count(*bottoms)
         channels = fixed(bottoms[0][1], "the number of channels")
         require(
             p.group_size > 0 and p.output_dim * p.group_size**2 == channels,
@@ -173,7 +229,8 @@ class PSROIPooling(RegionPooling):
         return [ps_roi_pool(bottoms[0], self.rows(*bottoms), p.group_size, p.output_dim, p.spatial_scale)]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        p, rois = self.psroi_pooling_param, g.reshape(bottoms[1], [0, 5])
+        p = self.psroi_pooling_param
+        rois = g.reshape(bottoms[1], [0, 5])
         return [
             g.custom(
                 "PSROIPooling",

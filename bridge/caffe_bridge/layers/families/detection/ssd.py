@@ -1,16 +1,17 @@
 """SSD's and RefineDet's DetectionOutput."""
 
 import enum
+from typing import Annotated
 
 import numpy as np
 
-from caffe_bridge.caffe.fields import Fields, Ignored, UInt
+from caffe_bridge.caffe.fields import Fields, Ignored, SwitchedOff, UInt
 from caffe_bridge.core.shapes import Dim, Shape, count, example, require_equal, require_rank, show
 from caffe_bridge.core.weights import Array
-from caffe_bridge.layers.base import Role
-from caffe_bridge.layers.families.detection.detector import Detector, lower_picked
-from caffe_bridge.layers.families.detection.selection import Selection
-from caffe_bridge.layers.families.pooling import LOWEST
+from caffe_bridge.layers.base import Role, Site
+from caffe_bridge.layers.families.detection.detector import Candidates, Detector, Picked
+from caffe_bridge.layers.families.detection.selection import Selection, gather_rows
+from caffe_bridge.layers.families.pool_windows import LOWEST
 from caffe_bridge.layers.graph import Graph, Value, product
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import require
@@ -26,6 +27,9 @@ class NmsParameter(Fields):
     nms_threshold: float = 0.3
     top_k: int = -1
     eta: float = 1
+    # jolibrain/caffe, which reads theta only with soft_nms
+    soft_nms: Annotated[bool, SwitchedOff("lowers the scores of overlapping boxes instead of dropping them")] = False
+    theta: Ignored
 
 
 class SaveOutputParameter(Fields):
@@ -54,62 +58,69 @@ class DetectionOutputParameter(Fields):
     visualize: bool = False
     visualize_threshold: float = 0
     save_file: str = ""
+    # OpenCV
+    clip: bool = False
+    normalized_bbox: Annotated[bool, SwitchedOff("takes priors in pixels")] = True
+    # jolibrain/caffe
+    output_logits: Annotated[bool, SwitchedOff("adds every class's logit to each row")] = False
+    # MhLiao/TextBoxes_plusplus
+    use_polygon: Annotated[bool, SwitchedOff("adds the corners of a quadrilateral to each row")] = False
 
 
 @register
 class DetectionOutput(Detector):
-    """Bottoms: offsets, scores and priors. RefineDet adds its first stage's scores, and then its offsets."""
+    """boxes = priors moved by offsets * variances, as `code_type` says; each class is then suppressed alone. Bottoms:
+    offsets, scores and priors; RefineDet adds its first stage's scores and offsets. A second top counts the boxes.
+
+    Defined in src/caffe/layers/detection_output_layer.cpp of weiliu89/caffe, and of sfzhang15/RefineDet. The second top
+    is that of TensorRT's plugin.
+    """
 
     type_name = "DetectionOutput"
     fork = "weiliu89/caffe, sfzhang15/RefineDet"
+    recognised_by = "several bottoms"
     bottom_count = (3, 5)
+    top_count = (1, 2)
     orders_by_label = True
     detection_output_param: DetectionOutputParameter
 
+    @classmethod
+    def claims(cls, site: Site) -> bool:
+        return len(site.bottoms) != 1
+
     @property
     def rule(self) -> Selection:
-        p, nms = self.detection_output_param, self.detection_output_param.nms_param
+        p = self.detection_output_param
+        nms = p.nms_param
         return Selection(p.confidence_threshold, nms.nms_threshold, nms.eta, top_k=nms.top_k, keep_top_k=p.keep_top_k)
 
     @property
     def labels(self) -> list[int]:
-        return [
-            c
-            for c in range(self.detection_output_param.num_classes)
-            if c != self.detection_output_param.background_label_id
-        ]
+        p = self.detection_output_param
+        return [label for label in range(p.num_classes) if label != p.background_label_id]
 
     @property
     def box_sets(self) -> int:
-        return 1 if self.detection_output_param.share_location else self.detection_output_param.num_classes
+        """The number of boxes that each prior has."""
+        p = self.detection_output_param
+        return 1 if p.share_location else p.num_classes
 
     @property
-    def is_refined(self) -> bool:
-        """With `visualize`, SSD's fourth bottom is the picture to draw on."""
-        return len(self.site.bottoms) == 5 or (
-            len(self.site.bottoms) == 4 and not self.detection_output_param.visualize
-        )
+    def has_objectness(self) -> bool:
+        """Whether RefineDet's first stage scores the priors. With `visualize`, SSD's fourth bottom is a picture."""
+        if len(self.site.bottoms) == 4:
+            return not self.detection_output_param.visualize
+        return self.has_refined_priors
+
+    @property
+    def has_refined_priors(self) -> bool:
+        return len(self.site.bottoms) == 5
 
     def capacity(self, *bottoms: Shape) -> Dim:
-        p, (offsets, scores, priors, *first_stage) = self.detection_output_param, bottoms
-        require_rank(priors, 3, 4)
-        require(
-            priors[1] == 2 and example(count(priors[2:])) % 4 == 0, f"its priors must be 1x2x4P, not {show(priors)}"
-        )
-        number = count(priors[2:]) // 4
-        blobs = [("offsets", offsets, 4 * self.box_sets), ("scores", scores, p.num_classes)]
-        blobs += zip(("first-stage scores", "first-stage offsets"), first_stage if self.is_refined else [], (2, 4))
-        for name, blob, width in blobs:
-            require_rank(blob, 2)
-            require_equal(blob[:1], offsets[:1], "the bottoms' batches")
-            require(
-                example(count(blob[1:])) == example(number) * width,
-                f"{example(number)} priors need {example(number) * width} {name} an image, not "
-                f"{example(count(blob[1:]))}; "
-                "check num_classes, or the net may be for a fork that makes other priors",
-            )
+        p = self.detection_output_param
+        prior_count = self._checked_prior_count(*bottoms)
         require(self.labels, "num_classes must count at least one class beside the background")
-        require(p.share_location or len(bottoms) < 5, "RefineDet's offsets need share_location: true")
+        require(p.share_location or not self.has_refined_priors, "RefineDet's offsets need share_location: true")
         require(
             not (p.share_location and p.background_label_id == -1),
             "Caffe aborts on background_label_id -1 with shared locations; use num_classes for no background",
@@ -119,36 +130,78 @@ class DetectionOutput(Detector):
             p.nms_param.nms_threshold >= 0 and 0 < p.nms_param.eta <= 1,
             "nms_threshold must not be negative, and eta must be above 0 and at most 1",
         )
-        return self.rule.capacity(len(self.labels), number)
+        return self.rule.capacity(len(self.labels), prior_count)
 
-    def decode(self, priors: Array, variances: Array, offsets: Array) -> Array:
+    def _checked_prior_count(self, *bottoms: Shape) -> Dim:
+        offsets, scores, priors = bottoms[:3]
+        require_rank(priors, 3, 4)
+        require(
+            priors[1] == 2 and example(count(priors[2:])) % 4 == 0, f"its priors must be 1x2x4P, not {show(priors)}"
+        )
+        prior_count = count(priors[2:]) // 4
+        blobs = [("offsets", offsets, 4 * self.box_sets), ("scores", scores, self.detection_output_param.num_classes)]
+        if self.has_objectness:
+            blobs.append(("first-stage scores", bottoms[3], 2))
+        if self.has_refined_priors:
+            blobs.append(("first-stage offsets", bottoms[4], 4))
+        for name, blob, values_per_prior in blobs:
+            require_rank(blob, 2)
+            require_equal(blob[:1], offsets[:1], "the bottoms' batches")
+            needed = example(prior_count) * values_per_prior
+            found = example(count(blob[1:]))
+            remedy = "check num_classes, or the net may be for a fork that makes other priors"
+            if name == "offsets" and found == 2 * needed:
+                remedy = (
+                    "if the net is for MhLiao/TextBoxes, which adds a copy of each prior half a cell lower, "
+                    "add `offset_w: [0.5, 0.5] offset_h: [0.5, 1]` to each prior_box_param"
+                )
+            require(
+                found == needed, f"{example(prior_count)} priors need {needed} {name} an image, not {found}; {remedy}"
+            )
+        return prior_count
+
+    def roles(self, *bottoms: Shape) -> dict[int, Role]:
+        roles = {1: Role("score"), 2: Role("priors")}
+        if self.has_objectness:
+            roles[3] = Role("score")
+        return roles
+
+    def _decode(self, priors: Array, variances: Array, offsets: Array) -> Array:
         p = self.detection_output_param
         moves = offsets if p.variance_encoded_in_target else offsets * variances
+        if p.code_type is CodeType.CORNER:
+            return np.asarray(priors + moves)
         low, high = priors[..., :2], priors[..., 2:]
-        if p.code_type is CodeType.CENTER_SIZE:
-            centre, size = moves[..., :2] * (high - low) + (low + high) / 2, np.exp(moves[..., 2:]) * (high - low)
-            return np.concatenate([centre - size / 2, centre + size / 2], axis=-1)
-        return np.asarray(priors + (moves if p.code_type is CodeType.CORNER else moves * np.tile(high - low, 2)))
+        if p.code_type is CodeType.CORNER_SIZE:
+            return np.asarray(priors + moves * np.tile(high - low, 2))
+        centre = moves[..., :2] * (high - low) + (low + high) / 2
+        size = np.exp(moves[..., 2:]) * (high - low)
+        return np.concatenate([centre - size / 2, centre + size / 2], axis=-1)
 
     def evidence(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        p, images = self.detection_output_param, len(bottoms[0])
+        p = self.detection_output_param
+        images = len(bottoms[0])
         priors, variances = bottoms[2][0].reshape(2, -1, 4)
-        if len(bottoms) == 5:
-            priors = self.decode(priors, variances, bottoms[4].reshape(images, 1, -1, 4))
+        if self.has_refined_priors:
+            priors = self._decode(priors, variances, bottoms[4].reshape(images, 1, -1, 4))
         offsets = bottoms[0].reshape(images, -1, self.box_sets, 4).swapaxes(1, 2)
-        boxes = self.decode(priors, variances, offsets if p.share_location else offsets[:, self.labels])
+        boxes = self._decode(priors, variances, offsets if p.share_location else offsets[:, self.labels])
+        if p.clip:
+            boxes = boxes.clip(0, 1)
         scores = bottoms[1].reshape(images, -1, p.num_classes).swapaxes(1, 2)[:, self.labels]
-        return [boxes, scores, bottoms[3].reshape(images, 1, -1, 2)[..., 1]] if self.is_refined else [boxes, scores]
+        if self.has_objectness:
+            return [boxes, scores, bottoms[3].reshape(images, 1, -1, 2)[..., 1]]
+        return [boxes, scores]
 
-    def candidates(self, evidence: list[Array]) -> tuple[Array, Array, Array]:
-        boxes, scores, *objectness = evidence
+    def candidates(self, evidence: list[Array]) -> Candidates:
+        boxes, scores = evidence[:2]
         labels = np.array(self.labels)[:, None]
-        if objectness:
-            is_background = objectness[0] < np.float32(self.detection_output_param.objectness_score)
+        if self.has_objectness:
+            is_background = evidence[2] < np.float32(self.detection_output_param.objectness_score)
             scores = np.where(is_background, (labels == 0).astype(np.float32), scores)
-        return boxes, scores, labels
+        return Candidates(boxes, scores, labels)
 
-    def lower_decode(self, g: Graph, priors: Value, variances: Value, offsets: Value) -> Value:
+    def _lower_decode(self, g: Graph, priors: Value, variances: Value, offsets: Value) -> Value:
         p = self.detection_output_param
         moves = offsets if p.variance_encoded_in_target else offsets * variances
         if p.code_type is CodeType.CORNER:
@@ -157,39 +210,44 @@ class DetectionOutput(Detector):
         size = high - low
         if p.code_type is CodeType.CORNER_SIZE:
             return priors + moves * g.op("Concat", size, size, axis=-1)
-        centre, half = (
-            g.slice(moves, -1, 0, 2) * size + (low + high) * 0.5,
-            g.op("Exp", g.slice(moves, -1, 2)) * (size * 0.5),
-        )
+        centre = g.slice(moves, -1, 0, 2) * size + (low + high) * 0.5
+        half = g.op("Exp", g.slice(moves, -1, 2)) * (size * 0.5)
         return g.op("Concat", centre - half, centre + half, axis=-1)
 
-    def lower_rows(self, g: Graph, bottoms: list[Value]) -> tuple[Value, Value]:
-        p, first_priors = (
-            self.detection_output_param,
-            g.slice(bottoms[2], 0, 0, 1) if bottoms[2].known_shape[0] != 1 else bottoms[2],
-        )
-        priors, variances = (g.reshape(g.slice(first_priors, 1, half, half + 1), [1, 1, -1, 4]) for half in (0, 1))
-        if len(bottoms) == 5:
-            priors = self.lower_decode(g, priors, variances, g.reshape(bottoms[4], [0, 1, -1, 4]))
+    def _lower_boxes(self, g: Graph, bottoms: list[Value]) -> Value:
+        p = self.detection_output_param
+        table = bottoms[2] if bottoms[2].known_shape[0] == 1 else g.slice(bottoms[2], 0, 0, 1)
+        priors = g.reshape(g.slice(table, 1, 0, 1), [1, 1, -1, 4])
+        variances = g.reshape(g.slice(table, 1, 1, 2), [1, 1, -1, 4])
+        if self.has_refined_priors:
+            priors = self._lower_decode(g, priors, variances, g.reshape(bottoms[4], [0, 1, -1, 4]))
         if p.share_location:
             offsets = g.reshape(bottoms[0], [0, 1, -1, 4])
         else:
             by_class = g.op("Transpose", g.reshape(bottoms[0], [0, -1, p.num_classes, 4]), perm=[0, 2, 1, 3])
             offsets = g.op("Gather", by_class, self.labels, axis=1)
-        boxes = self.lower_decode(g, priors, variances, offsets)
+        boxes = self._lower_decode(g, priors, variances, offsets)
+        return g.op("Clip", boxes, 0, 1) if p.clip else boxes
+
+    def lower_picked(self, g: Graph, bottoms: list[Value]) -> Picked:
+        p = self.detection_output_param
+        labels = np.array(self.labels, np.float32)[:, None]
+        boxes = self._lower_boxes(g, bottoms)
         every_score = g.op("Transpose", g.reshape(bottoms[1], [0, -1, p.num_classes]), perm=[0, 2, 1])
-        scores, labels = g.op("Gather", every_score, self.labels, axis=1), np.array(self.labels, np.float32)[:, None]
-        if self.is_refined:
+        scores = g.op("Gather", every_score, self.labels, axis=1)
+        if self.has_objectness:
             objectness = g.reshape(g.slice(g.reshape(bottoms[3], [0, -1, 2]), 2, 1), [0, 1, -1])
             g.mark_evidence(boxes, scores, objectness)
             scores = g.op("Where", objectness < p.objectness_score, (labels == 0).astype(np.float32), scores)
         else:
             g.mark_evidence(boxes, scores)
         picks = self.rule.lower(g, boxes, scores)
-        number = g.cast(product(g.sizes(bottoms[2])[2:]) // 4, "int32")
-        class_index = g.op("Max", picks, 0) // number
-        box_index = picks - class_index * number if p.share_location else picks
-        return picks, lower_picked(g, picks, g.op("Gather", labels, class_index), scores, boxes, box_index)
-
-    def roles(self, *bottoms: Shape) -> dict[int, Role]:
-        return {1: Role("score"), 2: Role("priors")} | ({3: Role("score")} if self.is_refined else {})
+        prior_count = g.cast(product(g.sizes(bottoms[2])[2:]) // 4, "int32")
+        class_index = g.op("Max", picks, 0) // prior_count
+        box_index = picks - class_index * prior_count if p.share_location else picks
+        columns = [
+            g.op("Gather", labels, class_index),
+            gather_rows(g, scores, picks, 1),
+            gather_rows(g, boxes, box_index, 4),
+        ]
+        return Picked(picks, g.op("Concat", *columns, axis=2))
