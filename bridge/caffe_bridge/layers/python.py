@@ -32,9 +32,10 @@ class PythonLayer(Layer):
         class DataLoader(yaml.SafeLoader):
             """A class of our own, so that the tag is not added to the loader that the whole process shares."""
 
-        DataLoader.add_constructor(
-            "tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_yaml_seq(node)
-        )
+        def read_list(loader: Any, node: Any) -> Any:
+            return loader.construct_yaml_seq(node)
+
+        DataLoader.add_constructor("tag:yaml.org,2002:python/tuple", read_list)
 
         text = self.python_param.param_str
         require(len(text) <= _LONGEST_PARAM_STR, f"its param_str is longer than {_LONGEST_PARAM_STR} characters")
