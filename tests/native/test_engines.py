@@ -1,5 +1,7 @@
 """From the file that `convert` wrote to an engine, in a process that has the library and none of our packages."""
 
+import re
+
 import onnx
 import pytest
 
@@ -64,14 +66,25 @@ def test_faster_rcnn(way, faster_rcnn, library, tmp_path):
     (tmp_path / "net.engine").unlink()
 
 
+def saved_plugins(engine):
+    """An engine holds each plugin's fields, the format's version first, and then its namespace."""
+    return set(re.findall(rb"format_version\0.*?caffe_bridge\0", engine.read_bytes(), re.DOTALL))
+
+
 @pytest.mark.parametrize("name", ["regions", "embedder"])
-def test_a_file_of_the_first_release(name, library, tmp_path):
+def test_a_file_of_the_first_release_saves_what_the_python_plugins_save(name, library, tmp_path):
     model = onnx.load(ROOT / f"tests/stored/1/{name}.onnx")
     for value in (*model.graph.input, *model.graph.output):
         for size in value.type.tensor_type.shape.dim:
             size.dim_value = size.dim_value or 1
     onnx.save(model, tmp_path / "net.onnx")
     check(tmp_path / "net.onnx", "dlopen", library, tmp_path)
+    caffe_bridge.build(
+        ROOT / f"tests/stored/1/{name}.onnx", output=tmp_path / "python.engine", plugins="all", runtime="rtx"
+    )
+    native = saved_plugins(tmp_path / "net.engine")
+    # `build` makes further Reduction plugins out of standard ops.
+    assert native and native <= saved_plugins(tmp_path / "python.engine")
 
 
 def test_an_engine_that_embeds_the_library_registers_the_plugins_as_it_is_read(digits, library, tmp_path):
