@@ -89,7 +89,8 @@ extern "C" const char* describe(int kind, const Field* fields, int field_count, 
             for (auto axes = *sizes++; axes > 0; --axes) shape.push_back(*sizes++);
             shapes.push_back(shape);
         }
-        const auto operation = operation_kinds().at(static_cast<std::size_t>(kind)).create({fields, fields + field_count});
+        const auto create = operation_kinds().at(static_cast<std::size_t>(kind)).create;
+        const auto operation = create({fields, fields + field_count});
         operation->check_sizes(shapes);
         out << "{\"fields\":";
         write_fields(out, operation->fields());

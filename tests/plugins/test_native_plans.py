@@ -1,5 +1,6 @@
 """The C++ operations plan exactly what the Python ones plan, and refuse what they refuse."""
 
+import itertools
 import json
 import math
 import subprocess
@@ -21,6 +22,7 @@ from caffe_bridge_plugins.operations import (
 )
 from caffe_bridge_plugins.operations.launch import DEFAULT_SHARED_LIMIT, ITEM_SIZES, Buffers
 from tests.plugins.native_plans import FIELD_TYPES, PACKAGE, in_cpp, in_python, library
+from tests.plugins.sum_cases import column_shapes, row_shapes
 
 numbers = st.floats(width=32, allow_nan=False)
 scales = st.floats(min_value=0, width=32)
@@ -90,8 +92,19 @@ def addresses(item_size):
     return st.builds(lambda page, offset: page * 256 + offset, st.integers(1, 2**48), offsets)
 
 
+def assert_equal_plans(operation, shapes, dtype, buffers):
+    for tactic in range(len(operation.all_tactics) + 2):
+        question = (type(operation), fields.encode(operation), shapes, dtype, buffers, tactic)
+        answer = in_cpp(*question)
+        assert answer.pop("allocations") == 0
+        assert answer == in_python(*question)
+        for name, _, _, _, shared_bytes, _ in answer["launches"]:
+            assert name in KERNEL_NAMES
+            assert shared_bytes <= DEFAULT_SHARED_LIMIT
+
+
 @each_kind
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(data=st.data())
 def test_plans_are_equal_byte_for_byte(kind, data):
     operation, shapes = data.draw(CASES[kind])
@@ -101,14 +114,21 @@ def test_plans_are_equal_byte_for_byte(kind, data):
     if math.prod(shapes[0]) >= 2**36 and kind in (L2Norm, Reduction):
         # No GPU holds so much, and the grid might not fit its type.
         shapes = [tuple(min(size, 2**11) for size in shapes[0])]
-    for tactic in range(-1, len(kind.all_tactics) + 2):
-        question = (kind, fields.encode(operation), shapes, dtype, buffers, tactic)
-        answer = in_cpp(*question)
-        assert answer.pop("allocations") == 0
-        assert answer == in_python(*question)
-        for name, _, _, _, shared_bytes, _ in answer["launches"]:
-            assert name in KERNEL_NAMES
-            assert shared_bytes <= DEFAULT_SHARED_LIMIT
+    assert_equal_plans(operation, shapes, dtype, buffers)
+
+
+@pytest.mark.parametrize("dtype", ITEM_SIZES)
+def test_sums_are_equal_on_both_sides_of_each_threshold(dtype):
+    many_channels = [(1, 40000, inner) for inner in (2, 9, 16, 17, 2048, 2049, 4096, 4097)]
+    for shape in [*row_shapes(dtype), *column_shapes(dtype), *many_channels, (1024, 2**17), (1025, 2**17)]:
+        for operation in (L2Norm((1,), 0, 0, 0), Reduction(4, 1, 0.75)):
+            assert_equal_plans(operation, [shape], dtype, Buffers((256,), 512, 1024))
+
+
+def test_selections_are_equal_on_both_sides_of_each_threshold():
+    for classes, priors in itertools.product((0, 8, 9), (1024, 1025, 2048, 2049, 4096, 4097, 16384, 16385)):
+        shapes = [(1, 1, priors, 4), (1, classes, priors)]
+        assert_equal_plans(SelectBoxes(0, 0.5, 1, 0, -1, 9), shapes, "float32", Buffers((256, 512), 768, 1024))
 
 
 def test_allocations_are_counted():

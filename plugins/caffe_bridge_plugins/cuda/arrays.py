@@ -33,11 +33,13 @@ class View:
         return math.prod(self.shape) * ITEM_SIZES[self.dtype]
 
     def overlaps(self, other: "View") -> bool:
+        """Whether the two share any byte."""
         ends = (self.address + self.size_in_bytes, other.address + other.size_in_bytes)
         return max(self.address, other.address) < min(ends)
 
 
 def view(name: str, array: CudaArray) -> View:
+    """Describe an array. Raises PluginError, which calls it `name`, if the kernels cannot work on it."""
     try:
         interface = array.__cuda_array_interface__
     except AttributeError as error:
@@ -46,7 +48,8 @@ def view(name: str, array: CudaArray) -> View:
     typestr = interface["typestr"]
     require(typestr in _DTYPES, f"{name} must be float32 or float16, not {typestr}")
     require(interface.get("mask") is None, f"{name} has a mask, which the kernels cannot follow")
-    dtype, shape = _DTYPES[typestr], tuple(map(int, interface["shape"]))
+    dtype = _DTYPES[typestr]
+    shape = tuple(map(int, interface["shape"]))
     require(
         _is_contiguous(shape, interface.get("strides"), ITEM_SIZES[dtype]),
         f"{name} must be contiguous in C order; make a contiguous copy",

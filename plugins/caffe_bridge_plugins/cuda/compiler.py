@@ -22,6 +22,8 @@ _DIGEST_BYTES = 32
 
 @dataclass(frozen=True)
 class Compiled:
+    """What NVRTC gives for a program."""
+
     cubin: bytes
     ptx: str
     log: str
@@ -29,6 +31,7 @@ class Compiled:
 
 @functools.cache
 def kernel_files() -> dict[str, str]:
+    """The text of each file in kernels/, by name."""
     folder = resources.files("caffe_bridge_plugins") / "kernels"
     files = sorted(
         (file for file in folder.iterdir() if file.name.endswith((".cu", ".cuh", ".h"))), key=lambda f: f.name
@@ -77,8 +80,21 @@ def _read_text(program: object, part: str) -> str:
 
 
 def compile_source(source: str, architecture: int, *extra_options: str) -> Compiled:
-    """Compile a program that may include the files of kernels/. This needs no GPU and no driver."""
-    names, texts = ([text.encode() for text in part] for part in zip(*kernel_files().items()))
+    """Compile a program that may include the files of kernels/. This needs no GPU and no driver.
+
+    Args:
+        source: The program.
+        architecture: The GPU's compute capability: 87 for sm_87.
+        extra_options: More options for NVRTC.
+
+    Returns:
+        The machine code, the PTX and NVRTC's log.
+
+    Raises:
+        PluginError: NVRTC is missing, or refuses the program or the architecture.
+    """
+    names = [name.encode() for name in kernel_files()]
+    texts = [text.encode() for text in kernel_files().values()]
     options = [option.encode() for option in (f"--gpu-architecture=sm_{architecture}", *_OPTIONS, *extra_options)]
     program = _nvrtc("nvrtcCreateProgram", source.encode(), b"program.cu", len(names), texts, names)
     try:
@@ -94,6 +110,7 @@ def compile_source(source: str, architecture: int, *extra_options: str) -> Compi
 
 
 def cache_folder() -> Path:
+    """Where compiled kernels are kept between runs."""
     if chosen := os.environ.get("CAFFE_BRIDGE_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "caffe-bridge", "kernels")
@@ -101,7 +118,10 @@ def cache_folder() -> Path:
 
 @functools.cache
 def cubin(kernel: Kernel, architecture: int) -> bytes:
-    """Machine code and not PTX, since a driver rejects the PTX of an NVRTC newer than itself."""
+    """A kernel's machine code, from the cache or else from `compile_source`, whose errors it raises.
+
+    It is not PTX, since a driver rejects the PTX of an NVRTC newer than itself.
+    """
     source = source_of([kernel])
     key = hashlib.sha256(repr((source, kernel_files(), _OPTIONS, nvrtc_version())).encode()).hexdigest()
     path = cache_folder() / f"{kernel.name}-sm_{architecture}-{key[:24]}.bin"

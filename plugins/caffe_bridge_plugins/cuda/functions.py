@@ -1,7 +1,4 @@
-"""The L2Norm and Reduction kernels on their own, over device arrays. They need no TensorRT.
-
-Each function returns once its work is on the stream, and gives back `out`, or else a new pycuda GPUArray.
-"""
+"""The L2Norm and Reduction kernels on their own, over device arrays. They need no TensorRT."""
 
 import contextlib
 import operator
@@ -35,7 +32,20 @@ def l2norm(
 ) -> Any:
     """x / (sqrt(max(S + epsilon, floor)) + offset), where S is the float32 sum of squares over `axes`.
 
-    The axes must be consecutive; by default they are all but the first. `out` may be x itself.
+    Args:
+        x: A contiguous float32 or float16 array on a GPU.
+        axes: Consecutive axes; by default all but the first.
+        epsilon: Added to the sum of squares.
+        floor: The least that the sum of squares counts as.
+        offset: Added to the square root.
+        out: Receives the result. It may be x itself.
+        stream: A pycuda Stream or an integer handle. By default, the stream that the arrays name, if any.
+
+    Returns:
+        `out`, or without it a new pycuda GPUArray. The work is on the stream and may not have finished.
+
+    Raises:
+        PluginError: An argument is wrong, there is no usable GPU, or a launch failed.
     """
     return _run(L2Norm(_axes(axes, x), epsilon, floor, offset), {"x": x}, out, stream)
 
@@ -51,7 +61,24 @@ def l2norm_backward(
     out: CudaArray | None = None,
     stream: Stream | int | None = None,
 ) -> Any:
-    """The gradient with respect to x, from the gradient dy of `l2norm`'s result. `out` may be x or dy itself."""
+    """The gradient with respect to x, from the gradient dy of `l2norm`'s result.
+
+    Args:
+        x: A contiguous float32 or float16 array on a GPU.
+        dy: An array of the same shape and type.
+        axes: Consecutive axes; by default all but the first.
+        epsilon: Added to the sum of squares.
+        floor: The least that the sum of squares counts as.
+        offset: Added to the square root.
+        out: Receives the result. It may be x or dy itself.
+        stream: A pycuda Stream or an integer handle. By default, the stream that the arrays name, if any.
+
+    Returns:
+        `out`, or without it a new pycuda GPUArray. The work is on the stream and may not have finished.
+
+    Raises:
+        PluginError: An argument is wrong, there is no usable GPU, or a launch failed.
+    """
     return _run(L2NormBackward(_axes(axes, x), epsilon, floor, offset), {"x": x, "dy": dy}, out, stream)
 
 
@@ -64,7 +91,22 @@ def reduction(
     out: CudaArray | None = None,
     stream: Stream | int | None = None,
 ) -> Any:
-    """coeff times the "SUM", "ASUM", "SUMSQ" or "MEAN" over `axis` and every later axis, which are dropped."""
+    """coeff times the "SUM", "ASUM", "SUMSQ" or "MEAN" over `axis` and every later axis, which are dropped.
+
+    Args:
+        x: A contiguous float32 or float16 array on a GPU.
+        operation: "SUM", "ASUM", "SUMSQ" or "MEAN".
+        axis: The first of the axes that are summed over.
+        coeff: Multiplies the result.
+        out: Receives the result. It has the shape of x up to `axis`.
+        stream: A pycuda Stream or an integer handle. By default, the stream that the arrays name, if any.
+
+    Returns:
+        `out`, or without it a new pycuda GPUArray. The work is on the stream and may not have finished.
+
+    Raises:
+        PluginError: An argument is wrong, there is no usable GPU, or a launch failed.
+    """
     return _run(Reduction(_code(operation), _axis(axis, view("x", x).shape), coeff), {"x": x}, out, stream)
 
 
@@ -78,7 +120,23 @@ def reduction_backward(
     out: CudaArray | None = None,
     stream: Stream | int | None = None,
 ) -> Any:
-    """The gradient with respect to x, from the gradient dy of `reduction`'s result. `out` may be x itself."""
+    """The gradient with respect to x, from the gradient dy of `reduction`'s result.
+
+    Args:
+        x: A contiguous float32 or float16 array on a GPU.
+        dy: An array of the same type, with the shape of x up to `axis`.
+        operation: "SUM", "ASUM", "SUMSQ" or "MEAN".
+        axis: The first of the axes that are summed over.
+        coeff: Multiplies the result.
+        out: Receives the result. It may be x itself.
+        stream: A pycuda Stream or an integer handle. By default, the stream that the arrays name, if any.
+
+    Returns:
+        `out`, or without it a new pycuda GPUArray. The work is on the stream and may not have finished.
+
+    Raises:
+        PluginError: An argument is wrong, there is no usable GPU, or a launch failed.
+    """
     backward = ReductionBackward(_code(operation), _axis(axis, view("x", x).shape), coeff)
     return _run(backward, {"x": x, "dy": dy}, out, stream)
 
@@ -119,7 +177,9 @@ def _device(views: dict[str, View]) -> int:
             except PluginError as error:
                 raise PluginError(f"{name} is not in a GPU's memory ({error})") from error
     require(len(devices) <= 1, f"the arrays must be on one GPU, but are on GPUs {sorted(devices)}")
-    return devices.pop() if devices else driver.current_device() if driver.current_context() else 0
+    if devices:
+        return devices.pop()
+    return driver.current_device() if driver.current_context() else 0
 
 
 def _handle(stream: Stream | int | None, views: dict[str, View]) -> int:
@@ -134,7 +194,8 @@ def _handle(stream: Stream | int | None, views: dict[str, View]) -> int:
 
 def _run(operation: Operation, inputs: dict[str, CudaArray], out: CudaArray | None, stream: Stream | int | None) -> Any:
     views = {name: view(name, array) for name, array in inputs.items()}
-    dtype, shapes = views["x"].dtype, [array.shape for array in views.values()]
+    dtype = views["x"].dtype
+    shapes = [array.shape for array in views.values()]
     addresses = tuple(array.address for array in views.values())
     require(all(array.dtype == dtype for array in views.values()), f"dy must be {dtype}, as x is")
     operation.check_sizes(shapes)
@@ -150,10 +211,11 @@ def _run(operation: Operation, inputs: dict[str, CudaArray], out: CudaArray | No
         out = pycuda_launcher.empty(shape, dtype, device)
     is_current = driver.current_context() and driver.current_device() == device
     with contextlib.nullcontext() if is_current else driver.primary_context(device), contextlib.ExitStack() as stack:
-        limit, target = driver.shared_limit(device), view("out", out).address
+        limit = driver.shared_limit(device)
+        target = view("out", out).address
         launches = operation.launches(shapes, dtype, Buffers(addresses, target), limit)
         stack.enter_context(driver.ordered_with((array.stream for array in views.values() if array.stream), handle))
-        # Only a row that is split among blocks needs a workspace, to carry its sums to the second launch.
+        # Only a sum that is split among blocks needs a workspace, to carry its parts to the second launch.
         if len(launches) > 1:
             workspace = stack.enter_context(driver.scratch(operation.workspace_bytes(shapes), handle))
             launches = operation.launches(shapes, dtype, Buffers(addresses, target, workspace), limit)

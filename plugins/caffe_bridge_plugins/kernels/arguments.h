@@ -58,6 +58,6 @@ struct Selection {
     int* counts;
     int images, classes, priors, box_sets, most_candidates, most_kept, slots;
     float score_threshold, iou_threshold, eta, pixel_offset;
-    // Only for selection_spread.cu: the blocks that each class of each image has, and which round this launch is of.
+    // Only for selection_spread.cu: this launch's blocks for each class of each image, and its round, from 0.
     int blocks_per_list, round, rounds;
 };

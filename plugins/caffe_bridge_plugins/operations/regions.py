@@ -43,6 +43,8 @@ def _launches(
 ) -> list[Launch]:
     """A thread for each output value."""
     count = math.prod(pooled)
+    if not count:
+        return []
     arguments = _REGIONS.pack(
         x=buffers.inputs[0],
         rois=buffers.inputs[1],
@@ -58,7 +60,7 @@ def _launches(
         spatial_scale=spatial_scale,
     )
     threads = _THREADS[RegionTactic(tactic)]
-    return [Launch(kernel, ceil_div(count, threads), (threads, 1), 0, arguments)] if count else []
+    return [Launch(kernel, ceil_div(count, threads), (threads, 1), 0, arguments)]
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,7 @@ class _Work:
         return _SELECTION.pack(**vars(self), blocks_per_list=blocks_per_list, round=round_index, rounds=rounds)
 
     def suppress(self, threads: int) -> Launch:
+        """Sort and suppress with one block for each list."""
         # With no classes, a block for each image still writes the padding.
         return Launch(SUPPRESS, self.images * max(self.classes, 1), (threads, 1), _WARP_INTS_BYTES, self._pack())
 
@@ -100,11 +101,12 @@ class _Work:
         return launches
 
     def merge(self) -> Launch:
+        """Rank the boxes that all classes kept."""
         return Launch(MERGE, ceil_div(self.lists * self.most_kept, _BLOCK), (_BLOCK, 1), 0, self._pack())
 
     def plan(self, tactic: SelectionTactic) -> list[Launch]:
         one_block = _SUPPRESSING_THREADS.get(tactic, _BLOCK if self.priors <= 8 * _BLOCK else _LARGE_BLOCK)
-        if self.lists * self.most_kept == 0:
+        if self.lists == 0 or self.most_kept == 0:
             return [self.suppress(one_block)]
         is_crowded = self.lists <= _FEW_LISTS and self.priors > 2 * _RUN
         if tactic is SelectionTactic.SPREAD or (is_crowded and tactic is not SelectionTactic.UNSPREAD):
@@ -168,7 +170,7 @@ class SelectBoxes(Operation):
     ) -> list[Launch]:
         images, classes, priors = shapes[1]
         _, slots = self.output_shape(shapes, Numbers())
-        if not images * slots:
+        if images == 0 or slots == 0:
             return []
         candidates = priors if self.top_k < 0 else min(self.top_k, priors)
         overlaps = buffers.workspace + math.prod(shapes[1]) * _KEY_BYTES

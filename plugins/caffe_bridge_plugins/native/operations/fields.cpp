@@ -18,7 +18,8 @@ constexpr double FLOAT32_MAX = 3.4028235e38;
 template <class T>
 T value_at(const Field& field, int index) {
     T value;
-    std::memcpy(&value, static_cast<const char*>(field.data) + sizeof value * static_cast<std::size_t>(index), sizeof value);
+    const std::size_t offset = sizeof value * static_cast<std::size_t>(index);
+    std::memcpy(&value, static_cast<const char*>(field.data) + offset, sizeof value);
     return value;
 }
 
@@ -40,8 +41,10 @@ std::int32_t integer_at(const Field& field, int index) {
 
 float number_at(const Field& field, int index) {
     if (!holds_floats(field)) return static_cast<float>(wide_integer_at(field, index));
-    const double wide = field.type == FieldType::FLOAT32 ? value_at<float>(field, index) : value_at<double>(field, index);
-    if (!(std::abs(wide) <= FLOAT32_MAX || std::isinf(wide))) refuse("%s must be a float32 number, not %g", field.name, wide);
+    const bool is_double = field.type == FieldType::FLOAT64;
+    const double wide = is_double ? value_at<double>(field, index) : value_at<float>(field, index);
+    if (!(std::abs(wide) <= FLOAT32_MAX || std::isinf(wide)))
+        refuse("%s must be a float32 number, not %g", field.name, wide);
     return static_cast<float>(wide);
 }
 

@@ -118,7 +118,8 @@ struct Columns {
         const int64 wanted = std::max(tuning.block / down, tuning.column_bytes / vector_bytes);
         const int64 across = std::min(wanted, LARGEST_BLOCK / down);
         if (!tuning.may_hold || across * vector_bytes < SECTOR_BYTES) return {};
-        return geometry(kernel_named("l2norm_%s_columns_held%d_%dbytes", name_of(type), held, vector_bytes), across, down, 1);
+        const Kernel kernel = kernel_named("l2norm_%s_columns_held%d_%dbytes", name_of(type), held, vector_bytes);
+        return geometry(kernel, across, down, 1);
     }
 
     Geometry streamed() const {

@@ -45,7 +45,8 @@ int64 times(int64 first, int64 second) {
 }
 
 int as_int(int64 number) {
-    if (number > std::numeric_limits<int>::max()) refuse("the tensors are too large: a count of %lld exceeds 2^31", number);
+    if (number > std::numeric_limits<int>::max())
+        refuse("the tensors are too large: a count of %lld exceeds 2^31", number);
     return static_cast<int>(number);
 }
 

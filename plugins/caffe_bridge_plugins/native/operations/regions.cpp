@@ -95,7 +95,8 @@ public:
         RegionPooling::check_sizes(shapes);
         const int64 channels = times(output_dim_, times(group_size_, group_size_));
         if (!may_equal(shapes[0][1], channels))
-            refuse("x must have output_dim * group_size^2 = %lld channels, but is %s", channels, show(shapes[0]).c_str());
+            refuse("x must have output_dim * group_size^2 = %lld channels, but is %s", channels,
+                   show(shapes[0]).c_str());
     }
 
 private:

@@ -45,7 +45,8 @@ Launches spread(Selection work, int threads) {
     Launches launches;
     const auto add = [&](const char* kernel, int64 blocks, Threads block, int shared_bytes) {
         work.blocks_per_list = as_int(blocks);
-        launches.push_back(launch_of(kernel_named("%s", kernel), times(lists_of(work), blocks), block, shared_bytes, work));
+        const int64 all_blocks = times(lists_of(work), blocks);
+        launches.push_back(launch_of(kernel_named("%s", kernel), all_blocks, block, shared_bytes, work));
     };
     add("select_sort_runs", ceil_div(work.priors, RUN), {LARGE_BLOCK}, WARP_INTS_BYTES + RUN * KEY_BYTES);
     add("select_rank_keys", ceil_div(work.priors + 1, BLOCK), {BLOCK}, 0);
@@ -89,7 +90,8 @@ public:
         const Shape& boxes = shapes[0];
         const Shape& scores = shapes[1];
         const bool do_sets_fit = may_equal(boxes[1], 1) || may_equal(boxes[1], scores[1]);
-        if (!(may_equal(boxes[0], scores[0]) && do_sets_fit && may_equal(boxes[2], scores[2]) && may_equal(boxes[3], 4)))
+        const bool do_others_fit = may_equal(boxes[0], scores[0]) && may_equal(boxes[2], scores[2]);
+        if (!(do_sets_fit && do_others_fit && may_equal(boxes[3], 4)))
             refuse("boxes must be [N, 1 or C, P, 4] for scores [N, C, P], but they are %s and %s", show(boxes).c_str(),
                    show(scores).c_str());
         if (times(scores[1], scores[2]) >= 1 << 30)

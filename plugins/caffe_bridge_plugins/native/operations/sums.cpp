@@ -102,7 +102,8 @@ public:
 
 private:
     AbstractShape shape_rule(const AbstractShapes& shapes, Arithmetic&) const override {
-        if (axis_ >= shapes[0].size()) refuse("axis %d is out of range for an input of rank %d", axis_, shapes[0].size());
+        if (axis_ >= shapes[0].size())
+            refuse("axis %d is out of range for an input of rank %d", axis_, shapes[0].size());
         AbstractShape kept;
         for (int axis = 0; axis < axis_; ++axis) kept.push_back(shapes[0][axis]);
         return kept;
