@@ -1,7 +1,8 @@
 """From the file that `convert` wrote to an engine, in a process that has the library and none of our packages."""
 
-import re
+import struct
 
+import numpy as np
 import onnx
 import pytest
 
@@ -9,13 +10,15 @@ import caffe_bridge
 from caffe_bridge import Options
 from caffe_bridge.artifacts.kinds import ENGINE_MAGIC
 from caffe_bridge_plugins.identity import NAMESPACE
-from caffe_bridge_plugins.operations import PLUGINS
+from caffe_bridge_plugins.operations import PLUGINS, fields
+from tests.native.hosting import FIELD_TYPES
 from tests.native.runtimes import run_foreign
 from tests.nets import ROOT
 
 pytestmark = pytest.mark.rtx
 
 FASTER_RCNN = ROOT.parent / "shared/zoo/architectures/faster_rcnn_vgg16.prototxt"
+KINDS = {kind.__name__: kind for kind in PLUGINS}
 WAYS = {"loadLibrary": ["use_a_builder", "load_library={}"], "dlopen": ["dlopen={}"]}
 
 
@@ -26,13 +29,15 @@ def build(model, way, library, folder):
     return outcome.results[-1]
 
 
+def plugin_nodes(graph):
+    return [node for node in graph.node if node.domain == NAMESPACE and node.op_type in KINDS]
+
+
 def check(model, way, library, folder):
     """Every custom op must have become a plugin, whose shape rule gave the shapes that the file declares."""
     graph = onnx.load(model, load_external_data=False).graph
-    names = {kind.__name__ for kind in PLUGINS}
-    ours = [node for node in graph.node if node.domain == NAMESPACE and node.op_type in names]
     built = build(model, way, library, folder)
-    assert built["plugin_layers"] == len(ours) > 0
+    assert built["plugin_layers"] == len(plugin_nodes(graph)) > 0
     shapes = {output.name: [size.dim_value for size in output.type.tensor_type.shape.dim] for output in graph.output}
     assert built["outputs"] == shapes
 
@@ -66,9 +71,15 @@ def test_faster_rcnn(way, faster_rcnn, library, tmp_path):
     (tmp_path / "net.engine").unlink()
 
 
-def saved_plugins(engine):
-    """An engine holds each plugin's fields, the format's version first, and then its namespace."""
-    return set(re.findall(rb"format_version\0.*?caffe_bridge\0", engine.read_bytes(), re.DOTALL))
+def saved_form(node):
+    """A plugin's fields as an engine holds them: each one's name, type, count and values."""
+    attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    saved = b""
+    for name, dtype in fields.declared(KINDS[node.op_type]).items():
+        values = np.array(attributes[name], dtype)
+        saved += struct.pack("<i", len(name) + 1) + name.encode() + b"\0"
+        saved += struct.pack("<2i", FIELD_TYPES[dtype], values.size) + values.tobytes()
+    return saved
 
 
 @pytest.mark.parametrize("name", ["regions", "embedder"])
@@ -82,9 +93,9 @@ def test_a_file_of_the_first_release_saves_what_the_python_plugins_save(name, li
     caffe_bridge.build(
         ROOT / f"tests/stored/1/{name}.onnx", output=tmp_path / "python.engine", plugins="all", runtime="rtx"
     )
-    native = saved_plugins(tmp_path / "net.engine")
-    # `build` makes further Reduction plugins out of standard ops.
-    assert native and native <= saved_plugins(tmp_path / "python.engine")
+    for node in plugin_nodes(model.graph):
+        assert saved_form(node) in (tmp_path / "net.engine").read_bytes()
+        assert saved_form(node) in (tmp_path / "python.engine").read_bytes()
 
 
 def test_an_engine_that_embeds_the_library_registers_the_plugins_as_it_is_read(digits, library, tmp_path):
@@ -92,7 +103,7 @@ def test_an_engine_that_embeds_the_library_registers_the_plugins_as_it_is_read(d
         "rtx", tmp_path, "use_a_builder", f"load_library={library}", f"embed={library}", f"build={digits}"
     ).results[-1]
     before, _, after = run_foreign("rtx", tmp_path, "creators", "read_engine", "creators").results
-    assert (before, set(after)) == ({}, {kind.__name__ for kind in PLUGINS})
+    assert (before, set(after)) == ({}, set(KINDS))
 
 
 def test_a_bad_field_fails_the_build_and_is_logged(digits, library, tmp_path):
