@@ -1,6 +1,7 @@
 """Building for a GPU and running an engine, over the doubles of the driver and of a loaded engine."""
 
 from dataclasses import replace
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,18 @@ def opened(record):
 
 def test_a_second_run_at_the_same_shapes_sets_no_shape_or_address():
     check_that_only_new_shapes_are_bound(memory.opened)
+
+
+def test_an_int32_output_comes_back_as_it_is():
+    net = resources.files("caffe_bridge.diagnosis") / "nets" / "detector.prototxt"
+    caffe_bridge.convert(net, output="net.onnx", options=Options(detections="deepstream"))
+    record = caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx", plugins="all")
+    feeds = {port.name: random(port.example) for port in record.inputs}
+    with opened(record) as runner:
+        _, counts = runner.run(feeds).values()
+    _, wanted = caffe_bridge.run("net.onnx", inputs=feeds).values()
+    assert wanted.dtype == np.int32 and wanted.all()
+    np.testing.assert_array_equal(counts, wanted, strict=True)
 
 
 def test_after_a_refused_address_everything_is_set_again(record, monkeypatch):

@@ -17,7 +17,7 @@ from caffe_bridge import BridgeError, EngineRecord, Options
 from caffe_bridge.support import limits
 from caffe_bridge_plugins.cuda import driver
 from tests.layers.rows import ROWS, unary
-from tests.nets import DIGITS, Case, conv, converted, inputs
+from tests.nets import DIGITS, Case, conv, converted, inputs, normal, op_types
 
 pytestmark = pytest.mark.rtx
 RTX = ("--runtime", "rtx")
@@ -106,6 +106,16 @@ def test_a_plugins_own_refusal_is_the_message(here):
     onnx.save(model, "net.onnx")
     with pytest.raises(BridgeError, match=r"caffe_bridge::ROIPooling: its fields are in format 99, .*upgrade"):
         caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx")
+
+
+def test_an_int8_file_builds_with_plugins_and_a_varying_batch(here):
+    samples = [{"left": normal(1, 1, 8, 8, seed=seed), "right": normal(1, 1, 8, 8, seed=seed + 9)} for seed in range(4)]
+    options = Options(precision="int8", dynamic="batch")
+    caffe_bridge.convert(*DIGITS, output="net.onnx", options=options, calibrate=samples, min_cosine=0)
+    assert "QuantizeLinear" in op_types(onnx.load("net.onnx"))
+    record = caffe_bridge.build("net.onnx", output="net.engine", runtime="rtx", plugins="all")
+    assert (record.precision, record.plugins) == ("int8", ("L2Norm", "Reduction"))
+    assert EngineRecord.of(Path("net.engine")) == record
 
 
 def test_numpy_integers_are_shapes_too(digits):
