@@ -14,7 +14,6 @@ from caffe_bridge.artifacts import onnx_file
 from caffe_bridge.artifacts.engine_record import EngineRecord
 from caffe_bridge.artifacts.kinds import kind_of
 from caffe_bridge.artifacts.onnx_file import OnnxFile
-from caffe_bridge.commands.convert import option_files
 from caffe_bridge.core.options import Options
 from caffe_bridge.core.weights import Array
 from caffe_bridge.export.exporter import export
@@ -83,7 +82,7 @@ def verify(
     named = (net, weights, onnx, engine, None if isinstance(expected, Mapping) else expected)
     sources = [Path(each) for each in named if each]
     if report is not None:
-        files.check_output(Path(report), [*sources, engine and f"{engine}.json", *option_files(options)])
+        files.check_output(Path(report), [*sources, engine and f"{engine}.json", *options.files])
 
     with contextlib.ExitStack() as stack:
         engine_record = None if engine is None else EngineRecord.of(Path(engine))

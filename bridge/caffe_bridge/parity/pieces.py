@@ -41,6 +41,11 @@ class Piece:
         """Whether any of its layers has."""
         return any(node.weights for node in self.nodes)
 
+    @property
+    def is_heavy(self) -> bool:
+        """Whether any of its layers is, as a convolution is."""
+        return any(node.layer.is_heavy for node in self.nodes)
+
     def run(self, bottoms: Mapping[Blob, Array], observer: Observer | None = None) -> dict[str, Array]:
         """The reference's tops, by their names in the file."""
         values = reference.run_nodes(self.nodes, bottoms, self.tops, observer)

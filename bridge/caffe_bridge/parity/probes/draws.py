@@ -22,7 +22,7 @@ Draw = Callable[[Shape], Array]
 
 # A piece gets probes until it has seen this many values, and the first few whatever its size.
 _BUDGET = 2**21
-_LEAST_PROBES = 4
+_LEAST_PROBES = 5
 # A small piece gets each probe several times, until it has seen this many values.
 _LEAST_VALUES = 32
 _MOST_REPEATS = 4
@@ -85,7 +85,7 @@ class Draws:
         read = [shape for blob, shape in shapes.items() if self._is_read(blob)]
         size = max(sum(map(math.prod, read)), 1)
         yield from self.both_signs(shapes)
-        patterns = self._weight_patterns() if self._piece.has_weights else self._setting_patterns()
+        patterns = self._weight_patterns() if self._piece.is_heavy else self._setting_patterns()
         for name, draw in patterns[: max(_LEAST_PROBES, _BUDGET // size)]:
             for _ in range(min(-(-_LEAST_VALUES // size), _MOST_REPEATS)):
                 yield self._probe(name, shapes, draw)
@@ -109,7 +109,7 @@ class Draws:
 
     def _weight_patterns(self) -> list[tuple[str, Draw]]:
         """Small values show the bias, and large ones the weights."""
-        return list(map(self._sized, [-8, 5] if self._is_half else [-5, 4, 8]))
+        return list(map(self._sized, [-8, 5, 10] if self._is_half else [-5, 6, 14]))
 
     def _setting_patterns(self) -> list[tuple[str, Draw]]:
         """Tiny values show an epsilon, large ones a limit, and negative ones what a pool is padded with."""
@@ -118,11 +118,13 @@ class Draws:
             return [self._sized(-6), self._sized(-2), self._sized(2)]
         patterns: list[tuple[str, Draw]] = [
             self._sized(-20),
+            self._sized(10 if self._is_half else 14),
             self._sized(6),
             ("negative values", lambda shape: -np.abs(self._signed(shape))),
             ("ties", lambda shape: self._random.integers(-1, 3, shape).astype(np.float32)),
             ("zeros", lambda shape: np.zeros(shape, np.float32)),
             self._sized(-10),
+            self._sized(-5),
             self._sized(2),
         ]
         if not self._is_half:

@@ -25,6 +25,8 @@ _LIGHT_RTOL = 1e-4
 _HALF_RTOL = 2e-3
 # Runtimes approximate Exp and Sigmoid to within this, however small the result.
 _FUNCTION_ERROR = 2e-7
+# Tiny probes leave only a BatchNorm's or Scale's shift, which is folded from terms near 1 that may cancel.
+_SHIFT_ERROR = 2e-6
 # The error of a weight too small for fp16's full precision, with a margin.
 _SMALL_HALF_ERROR = 2.0**-23
 
@@ -101,9 +103,11 @@ class Rig:
         return np.asarray(value.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16), np.float32)
 
     def _tolerance(self, bottoms: Mapping[Blob, Array]) -> Tolerance:
-        rtol = _HEAVY_RTOL if any(node.layer.is_heavy for node in self._piece.nodes) else _LIGHT_RTOL
+        rtol = _HEAVY_RTOL if self._piece.is_heavy else _LIGHT_RTOL
         size = max(map(compare.largest, bottoms.values()), default=0)
         atol = max(self._limits.atol, _FUNCTION_ERROR if size else 0)
+        if self._piece.has_weights and not self._piece.is_heavy:
+            atol = max(atol, _SHIFT_ERROR)
         if self.is_half:
             rtol = _HALF_RTOL
             atol += _SMALL_HALF_ERROR * size * math.sqrt(self._fan_in())

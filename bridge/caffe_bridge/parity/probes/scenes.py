@@ -57,6 +57,7 @@ class Scenes:
         just_above = max(np.nextafter(threshold, np.float32(np.inf)), threshold + np.float32(1e-30))
         yield self._scene("every score on the threshold", self._apart(0))
         yield self._scene("one score just above the threshold", self._apart(1), scores=np.array([just_above]))
+        yield from self._ends()
         yield from self._overlapping_pairs()
         yield from self._around_top_k()
         yield self._crowd()
@@ -64,6 +65,15 @@ class Scenes:
         yield from self._clusters()
         yield from self._small_boxes()
         yield from self._other_evidence()
+
+    def _ends(self) -> Iterator[Scene]:
+        """An index that is off by one shows at the very first score or the very last."""
+        for name, end in (("first", 0), ("last", -1)):
+            scene = self._scene(f"only the {name} box of the {name} class", self._apart(0))
+            boxes, scores, *_ = scene.evidence
+            boxes[:, :, end] += 1
+            scores[(slice(None), *[end] * (scores.ndim - 1))] = self._falling(1)
+            yield scene
 
     def _overlapping_pairs(self) -> Iterator[Scene]:
         """A box inside another of the same height overlaps it by the ratio of their widths."""
