@@ -60,9 +60,14 @@ def every_node(model):
 
 
 def tensors(model, kinds, is_wanted=lambda array: True):
-    stored = [*model.graph.initializer, *(each.t for node in every_node(model) for each in node.attribute if each.t.dims)]
+    stored = [
+        *model.graph.initializer,
+        *(each.t for node in every_node(model) for each in node.attribute if each.t.dims),
+    ]
     arrays = [(tensor, numpy_helper.to_array(tensor).copy()) for tensor in stored]
-    return [(tensor, array) for tensor, array in arrays if array.dtype.kind in kinds and array.size and is_wanted(array)]
+    return [
+        (tensor, array) for tensor, array in arrays if array.dtype.kind in kinds and array.size and is_wanted(array)
+    ]
 
 
 def store(tensor, array, dtype):
@@ -226,7 +231,9 @@ def bias_removed(model, random):
 
 
 def operands_swapped(model, random):
-    ordered = [node for node in every_node(model) if node.op_type in ("Sub", "Pow", "Concat", "Where") and node.input[1:]]
+    ordered = [
+        node for node in every_node(model) if node.op_type in ("Sub", "Pow", "Concat", "Where") and node.input[1:]
+    ]
     if (node := pick(random, ordered)) is None:
         return None
     node.input[-2:] = node.input[:-3:-1]
@@ -256,7 +263,9 @@ def insert_after(model, name, op_type, *constants):
     maker.output[list(maker.output).index(name)] = "planted"
     stored = [numpy_helper.from_array(array, f"planted{place}") for place, array in enumerate(constants)]
     model.graph.initializer.extend(stored)
-    model.graph.node.insert(position + 1, helper.make_node(op_type, ["planted", *(each.name for each in stored)], [name]))
+    model.graph.node.insert(
+        position + 1, helper.make_node(op_type, ["planted", *(each.name for each in stored)], [name])
+    )
 
 
 def limit_added(model, random):

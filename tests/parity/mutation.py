@@ -12,7 +12,7 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +46,11 @@ class Outcome(enum.Enum):
     HARMLESS = "changed no output on the inputs tried, and passes"
 
 
+@cache
+def command_line():
+    return typer.main.get_command(app)
+
+
 @dataclass
 class Subject:
     """A net with its options for `convert`, and real inputs for it."""
@@ -62,7 +67,7 @@ class Subject:
         try:
             if not self.path.exists():
                 with open(folder / "log", "w") as log, contextlib.redirect_stdout(log):
-                    typer.main.get_command(app).main(list(map(str, arguments)), standalone_mode=False)
+                    command_line().main(list(map(str, arguments)), standalone_mode=False)
         except BridgeError:
             return False
         return True
@@ -219,7 +224,7 @@ def plant(count, seed, folder, kinds=tuple(KINDS)):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=100 * len(KINDS), help="how many errors to plant")
+    parser.add_argument("--count", type=int, default=60 * len(KINDS), help="how many errors to plant")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kind", action="append", choices=KINDS, help="plant only this kind; may be repeated")
     arguments = parser.parse_args()

@@ -8,24 +8,17 @@ import pytest
 
 import caffe_bridge
 from caffe_bridge import BridgeError, Options
-from caffe_bridge.parity import boxes, compare
+from caffe_bridge.parity import compare
 from caffe_bridge.parity.results import DEFAULT_TOLERANCES
 from tests.layers.rows import ROWS, unary
 from tests.nets import DIGITS, Case, conv, converted, inputs, layer, normal, tamper, write
+from tests.parity.tools import set_attribute, verified
 
 TOLERANCE = DEFAULT_TOLERANCES["fp32"]
 CONVOLUTIONS = inputs(x=(1, 3, 8, 8)) + conv("x", "conv1") + conv("conv1", "conv2") + conv("conv2", "conv3")
 CONVOLUTIONS += (
     layer("BatchNorm", "conv3", "conv3", name="bn3") + conv("conv3", "conv4") + layer("Softmax", "conv4", "y")
 )
-
-
-def set_attribute(model, op_type, **attributes):
-    node = next(node for node in model.graph.node if node.op_type == op_type)
-    for each in node.attribute:
-        if each.name in attributes:
-            each.CopyFrom(onnx.helper.make_attribute(each.name, attributes[each.name]))
-    onnx.save(model, "net.onnx")
 
 
 @pytest.mark.parametrize("name", ["conv1", "conv2", "conv3", "conv4"])
@@ -116,18 +109,6 @@ def test_a_large_index_must_be_exact():
     assert not compare.values("b", "l", wanted, got, TOLERANCE, is_exact=True).passed
 
 
-def test_boxes_match_in_any_order_but_not_with_another_label_or_place():
-    a, b, padding = [0, 1, 0.5, 0.1, 0.1, 0.4, 0.4], [0, 1, 0.5, 0.5, 0.5, 0.9, 0.9], [-1] * 7
-
-    def passes(*rows):
-        return boxes.matched("b", "l", np.float32([[[a, b]]]), np.float32([[rows]]), TOLERANCE).passed
-
-    assert passes(b, a, padding)
-    assert (
-        not passes(a, a) and not passes(a, padding) and not passes(a, [0, 2, *b[2:]]) and not passes(a, [*b[:6], 0.91])
-    )
-
-
 def nudged(here, rest, nudge, expected=None):
     """A net whose first layer gives two equal values, one of which the file then makes slightly larger."""
     text = inputs(x=(1, 2, 1, 2)) + layer("Bias", "x", "a", "bias_param { num_axes: -1 }") + rest
@@ -196,3 +177,71 @@ def test_seeded_inputs_suit_their_layers(here):
     assert not caffe_bridge.verify(*write(here, text)).notes
     with pytest.raises(BridgeError, match="outside 0 to 3"):
         caffe_bridge.run(*write(here, ROWS["hinge"]), inputs={"x": normal(5, 4), "label": np.full(5, 4)})
+
+
+def test_a_net_that_scales_pixels_itself_is_given_pixels():
+    scaled = caffe_bridge.verify(*DIGITS).comparisons[0].blobs[0]
+    assert scaled.blob == "left_scaled" and 0.9 < scaled.largest < 1
+
+
+def test_a_failed_verification_is_false(here):
+    model = converted(here, CONVOLUTIONS)
+    assert verified()
+    tamper(model, "conv2", lambda weights: weights * 1.05)
+    assert not verified()
+
+
+def test_a_mean_is_compared_by_its_values_and_not_its_name(cli, here):
+    for folder, seed in (("a", 0), ("b", 1), ("copy", 0)):
+        (here / folder).mkdir()
+        np.save(here / folder / ("other.npy" if folder == "copy" else "mean.npy"), normal(3, 8, 8, seed=seed))
+    converted(here, CONVOLUTIONS, mean="a/mean.npy")
+    command = ["verify", "net.prototxt", "--onnx", "net.onnx", "--mean"]
+    assert [cli(*command, mean).status for mean in ("a/mean.npy", "copy/other.npy", "b/mean.npy")] == [0, 0, 2]
+    assert "another --mean" in cli(*command, "b/mean.npy").err
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_an_index_is_exact_in_fp16_with_no_prototxt(has_record, here):
+    model = converted(here, inputs(x=(1, 1000)) + layer("ReLU", "x", "a") + layer("ArgMax", "a", "y"), precision="fp16")
+    if not has_record:
+        del model.metadata_props[:]
+        onnx.save(model, "net.onnx")
+    x = np.linspace(0, 1, 1000)[None] ** 50
+
+    def passes(index):
+        return caffe_bridge.verify("net.onnx", inputs=x, expected={"y": np.full((1, 1, 1), index)}, rtol=0.02).passed
+
+    assert passes(999) and not passes(970) and not passes(998)
+
+
+def test_argmaxs_values_get_a_tolerance_beside_its_indices():
+    wanted = np.float32([[7], [0.75]])
+    assert compare.values("b", "l", wanted, np.float32([[7], [0.750001]]), TOLERANCE, is_exact=True).passed
+    assert not compare.values("b", "l", wanted, np.float32([[7], [0.76]]), TOLERANCE, is_exact=True).passed
+
+
+def test_an_output_that_is_all_infinite_is_named(cli, here):
+    files = write(here, inputs(x=(1, 4)) + layer("Exp", "x", "y", "exp_param { shift: 1e6 scale: 1e-3 }"))
+    result = cli("verify", *files)
+    assert 'the output "y" is all infinite or NaN' in result.out
+    assert 'Not checked: layer "y": it gives NaN or infinity on every probe' in result.out
+
+
+def test_a_file_with_random_weights_is_named(cli, here):
+    caffe_bridge.convert(DIGITS[0], output="net.onnx", options=Options(random_weights=True))
+    assert "converted with --random-weights, so its results mean nothing" in verified(DIGITS[0]).notes[0]
+    result = cli("verify", *DIGITS, "--onnx", "net.onnx")
+    assert result.status == 2 and "--random-weights, so its results mean nothing; convert it again" in result.err
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        conv("x", "y", 1, "kernel_size: 1 pad: 15000"),
+        layer("Pooling", "x", "y", "pooling_param { kernel_size: 15001 pad: 15000 }"),
+    ],
+)
+def test_a_huge_blob_from_a_tiny_net_is_refused_before_it_is_made(rest, cli, here):
+    result = cli("verify", *write(here, inputs(x=(1, 1, 4, 4)) + rest), "--random-weights")
+    assert result.status == 2 and 'layer "y"' in result.err and "check its pad" in result.err

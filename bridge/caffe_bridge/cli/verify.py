@@ -81,7 +81,7 @@ def _comparison(comparison: Comparison, result: "Verification") -> list[str]:
     }
     if any(blob.headroom is not None for blob in blobs):
         columns["fp16 headroom"] = lambda blob: show_headroom(blob.headroom)
-    if result.precision == "int8":
+    if result.is_quantized:
         columns["signal to noise"] = lambda blob: show_snr(blob.snr_db)
     if result.worst_sample is not None and comparison.sides != "probes":
         columns["worst on"] = lambda blob: blob.sample or ""

@@ -12,7 +12,7 @@ from caffe_bridge.load.net import Blob, Net
 from caffe_bridge.parity import rounding
 from caffe_bridge.parity.layerwise import NearTie, Walk
 from caffe_bridge.parity.pieces import Piece
-from caffe_bridge.parity.results import BlobResult, Comparison, Sides, Tolerance
+from caffe_bridge.parity.results import BlobResult, Comparison, Sides, Tolerance, is_quantized
 from caffe_bridge.parity.subjects import Subject
 from caffe_bridge.runners.base import Feeds, Runner
 from caffe_bridge.runners.ort import OrtRunner
@@ -32,7 +32,7 @@ class Judge:
 
     Args:
         net: The Caffe net, if there is one.
-        pieces: Its pieces in the file; none if the file has no record.
+        pieces: Its pieces in the file; none if the file has no record that fits it.
         least_cosine_to_caffe: What an INT8 file's outputs must reach against the reference.
     """
 
@@ -47,6 +47,7 @@ class Judge:
     ) -> None:
         self._net = net
         self._file = file
+        self._is_quantized = is_quantized(file.precision)
         self._pieces = pieces
         self._engine = engine
         self._tolerance = tolerance
@@ -82,7 +83,7 @@ class Judge:
         outputs = self._run_file(feeds)
         spread = _spread(self._net, feeds) if self._net else None
         near_ties = []
-        if self._net and self._file.record:
+        if self._net and self._file.record and self._pieces:
             walk, results = self._against_reference(self._net, self._file.record, feeds, outputs, spread)
             near_ties = walk.near_ties
             add("blobs", "every blob in onnxruntime against the reference", walk.results)
@@ -115,7 +116,7 @@ class Judge:
             return walk, self._compared(wanted, outputs, self._tolerance_to_caffe, None)
         results = self._compared(wanted, outputs, self._tolerance_to_caffe, spread)
         choosing = [piece for piece in self._pieces if piece.last.layer.makes_a_choice()]
-        if choosing and not record.int8 and not _all_pass(results):
+        if choosing and not self._is_quantized and not _all_pass(results):
             # With nothing exposed onnxruntime fuses more, and may meet other near-ties. Expose the choices alone.
             second_walk, wanted = self._walk(net, record, feeds, choosing)
             if _all_pass(second_walk.results):
@@ -126,7 +127,8 @@ class Judge:
     def _walk(self, net: Net, record: Record, feeds: Feeds, pieces: Sequence[Piece]) -> tuple[Walk, dict[str, Array]]:
         tops = [name for piece in pieces for name in piece.tops.values()]
         evidence = [name for names in record.evidence.values() for name in names if name]
-        walk = Walk(net, record, pieces, self._run_file(feeds, [*tops, *evidence]), self._tolerance)
+        found = self._run_file(feeds, [*tops, *evidence])
+        walk = Walk(net, record, pieces, found, self._tolerance, self._is_quantized)
         return walk, walk.run(feeds)
 
     def _against_expected(
@@ -158,7 +160,7 @@ class Judge:
             subject = self._subjects[name]
             if name not in got:
                 result = subject.mismatch(value, "the model has no such output")
-            elif self._file.precision == "int8":
+            elif self._is_quantized:
                 result = subject.measure_noise(value, got[name], tolerance)
             else:
                 judge = partial(subject.compare, value, tolerance=tolerance)

@@ -46,10 +46,19 @@ class NearTie:
 
 
 class Walk:
-    """One pass over the net. `found` holds onnxruntime's values by their names in the file."""
+    """One pass over the net. `found` holds onnxruntime's values by their names in the file.
+
+    In a quantised file, it only measures each blob's noise.
+    """
 
     def __init__(
-        self, net: Net, record: Record, pieces: Sequence[Piece], found: Mapping[str, Array], tolerance: Tolerance
+        self,
+        net: Net,
+        record: Record,
+        pieces: Sequence[Piece],
+        found: Mapping[str, Array],
+        tolerance: Tolerance,
+        is_quantized: bool,
     ) -> None:
         self.results: list[BlobResult] = []
         self.near_ties: list[NearTie] = []
@@ -57,7 +66,8 @@ class Walk:
         self._net = net
         self._record = record
         self._pieces = {piece.last: piece for piece in pieces}
-        self._found = dict(found)
+        self._found = _in_caffes_units(found, record)
+        self._is_quantized = is_quantized
         self._tolerance = tolerance
         self._half = set(record.half_blobs)
         self._has_failed = False
@@ -75,9 +85,13 @@ class Walk:
         results: dict[Blob, BlobResult] = {}
         if piece := self._pieces.get(node):
             results = self._judged(piece, tops)
-            if node.layer.makes_a_choice() and not self._record.int8 and not self._is_same_choice(piece, tops, results):
+            if (
+                node.layer.makes_a_choice()
+                and not self._is_quantized
+                and not self._is_same_choice(piece, tops, results)
+            ):
                 tops, results = self._reconsidered(piece, bottoms, tops, results)
-            if not (self._has_failed or self._record.int8 or _all_pass(results)):
+            if not (self._has_failed or self._is_quantized or _all_pass(results)):
                 results = self._on_the_files_bottoms(piece, results)
             self._has_failed |= not _all_pass(results)
         for blob, top in zip(node.tops, tops):
@@ -95,13 +109,10 @@ class Walk:
                 continue
             got = self._found[name]
             subject = replace(piece.subjects[name], blob=blob.name)
-            if self._record.int8 is None:
+            if self._is_quantized:
+                results[blob] = subject.measure_noise(top, got, replace(self._tolerance, min_cosine=-1))
+            else:
                 results[blob] = subject.compare(top, got, self._tolerance)
-                continue
-            factors = self._record.int8.factors.get(blob.key)
-            if factors is not None and got.shape == top.shape:
-                got = got / along_channels(factors, got.ndim)
-            results[blob] = subject.measure_noise(top, got, replace(self._tolerance, min_cosine=-1))
         return results
 
     def _is_same_choice(self, piece: Piece, tops: list[Array], results: Mapping[Blob, BlobResult]) -> bool:
@@ -174,6 +185,16 @@ class Walk:
                 result = replace(result, passed=False, detail=detail, excuse=None)
                 self._has_failed = True
         self.results.append(result)
+
+
+def _in_caffes_units(found: Mapping[str, Array], record: Record) -> dict[str, Array]:
+    """An INT8 file may hold a blob with each channel multiplied by a factor of its own."""
+    values = dict(found)
+    for key, factors in record.int8.factors.items() if record.int8 else ():
+        name = record.blobs.get(key, "")
+        if name in found and found[name].shape[1:2] == factors.shape:
+            values[name] = found[name] / along_channels(factors, found[name].ndim)
+    return values
 
 
 def _all_pass(results: Mapping[Blob, BlobResult]) -> bool:

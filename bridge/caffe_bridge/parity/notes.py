@@ -28,7 +28,7 @@ def notes(result: Verification, file: OnnxFile, is_stored_file: bool) -> Iterato
         yield f"{file.path}: {RANDOM_WEIGHTS_WARNING}"
     if result.seed is not None and result.precision == "fp16":
         yield "headroom depends on the input, and this one is seeded; check a real one with --input"
-    if result.precision == "int8":
+    if result.is_quantized:
         yield from _quantisation(result)
 
 

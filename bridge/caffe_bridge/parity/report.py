@@ -63,7 +63,7 @@ def write(
         result=result,
         model=net.name if net and net.name else sources[0].name,
         first=next((blob for each in failed for blob in each.blobs if not blob.passed), None),
-        plot=_noise_plot(plotted) if result.precision == "int8" else _error_plot(plotted, result.tolerance.rtol),
+        plot=_noise_plot(plotted) if result.is_quantized else _error_plot(plotted, result.tolerance.rtol),
         picture=_picture(file, shown),
         files=[(name, each.stat().st_size, files.sha256(each)) for each, name in hashed.items()],
         versions={name: metadata.version(name) for name in ("caffe-bridge", "numpy", "onnx", "onnxruntime")},

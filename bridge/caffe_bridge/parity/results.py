@@ -34,6 +34,11 @@ DEFAULT_TOLERANCES = {
 }
 
 
+def is_quantized(precision: str) -> bool:
+    """Whether it is INT8, or a still narrower type that another tool wrote."""
+    return precision not in ("fp32", "fp16")
+
+
 @dataclass(frozen=True)
 class BlobResult:
     """One blob on two sides. Over several samples or probes, it describes the worst.
@@ -180,6 +185,11 @@ class Verification:
         return self.passed
 
     @property
+    def is_quantized(self) -> bool:
+        """Whether the file is in INT8 or narrower, so that its blobs are measured as signal and noise."""
+        return is_quantized(self.precision)
+
+    @property
     def source(self) -> str:
         """Where the inputs came from, in words."""
         if self.seed is not None:
@@ -189,8 +199,10 @@ class Verification:
     @property
     def tolerance_in_words(self) -> str:
         """What was asked of the numbers."""
-        if self.precision != "int8":
+        if not self.is_quantized:
             return str(self.tolerance)
+        if not self.coverage.probes:
+            return f"a cosine of {self.tolerance.min_cosine:g} for each output"
         return "each layer must give Caffe's result for its rounded inputs and weights; the noise of rounding is shown"
 
     @property

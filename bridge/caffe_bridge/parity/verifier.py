@@ -16,7 +16,15 @@ from caffe_bridge.parity.graph import FileGraph
 from caffe_bridge.parity.judge import Judge
 from caffe_bridge.parity.probes import prober
 from caffe_bridge.parity.probes.rig import Limits
-from caffe_bridge.parity.results import DEFAULT_TOLERANCES, Comparison, Coverage, Gap, Tolerance, Verification
+from caffe_bridge.parity.results import (
+    DEFAULT_TOLERANCES,
+    Comparison,
+    Coverage,
+    Gap,
+    Tolerance,
+    Verification,
+    is_quantized,
+)
 from caffe_bridge.runners.base import Runner
 from caffe_bridge.support import progress
 from caffe_bridge.support.errors import BridgeError
@@ -42,7 +50,7 @@ class Strictness:
     def tolerance(self, precision: str) -> Tolerance:
         """The default for a precision, with the user's choices."""
         chosen = {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
-        return replace(DEFAULT_TOLERANCES[precision], **chosen)
+        return replace(DEFAULT_TOLERANCES["int8" if is_quantized(precision) else precision], **chosen)
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,14 @@ class Verifier:
         self._strictness = strictness
         self._seed = seed
         self._graph = FileGraph(file)
-        self._pieces = pieces.divide(net, file.record, self._graph) if net and file.record else []
+        self._record = file.record
+        if file.record and is_quantized(file.precision) and file.record.int8 is None:
+            # Another tool has quantised the file, and left a record that no longer fits it.
+            self._record = None
+        self._pieces = pieces.divide(net, self._record, self._graph) if net and self._record else []
         tolerance = strictness.tolerance(file.precision)
         least_cosine = tolerance.min_cosine
-        if self._pieces and file.precision == "int8" and strictness.min_cosine is None:
+        if self._pieces and is_quantized(file.precision) and strictness.min_cosine is None:
             # The probes prove such a file. How much noise its user can bear is theirs to say.
             least_cosine = -1
         self._judge = Judge(net, file, self._pieces, engine, tolerance, least_cosine)
@@ -97,7 +109,7 @@ class Verifier:
             [sample] = samples
             self._run_one(sample, expected)
             return
-        totals = tally.Tally(is_quantized=self._file.precision == "int8")
+        totals = tally.Tally(self._result.is_quantized)
         count = 0
         with progress.task("Comparing samples", samples.total) as advance, _no_further_progress():
             for sample in samples:
@@ -142,14 +154,12 @@ class Verifier:
     def _probe(self) -> tuple[list[Comparison], Coverage]:
         if self._net is None:
             return [], Coverage(gaps=(Gap(None, "no_prototxt", "with no prototxt, no layer was held against Caffe's"),))
-        if self._file.record is None:
+        if self._record is None:
             nodes = self._net.needed_nodes()
-            detail = "the file does not say which value holds which blob, so what these inputs leave dark is unchecked"
+            detail = "the file has no record of its layers as they now are, so only what these inputs reach was checked"
             gap = Gap(None, "no_record", detail)
             return [], Coverage(layers=len(nodes), weights=prober.weight_count(nodes), gaps=(gap,))
         atol = DEFAULT_TOLERANCES["fp32"].atol if self._strictness.atol is None else self._strictness.atol
         limits = Limits(self._strictness.rtol, atol)
-        results, coverage = prober.Prober(self._net, self._file.record, self._graph, limits, self._seed).run(
-            self._pieces
-        )
+        results, coverage = prober.Prober(self._net, self._record, self._graph, limits, self._seed).run(self._pieces)
         return [Comparison("each layer alone against the reference", "probes", tuple(results), "probes")], coverage
