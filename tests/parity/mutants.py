@@ -1,4 +1,4 @@
-"""Errors to plant in an ONNX model. Each changes the model in place and says what it did, or gives None if it cannot."""
+"""Errors to plant in an ONNX model. Each changes it in place and says what it did, or gives None if it cannot."""
 
 import numpy as np
 import onnx

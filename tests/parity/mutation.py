@@ -1,7 +1,7 @@
 """`make mutation`: plants errors in converted files, and counts those that `verify` catches with no input given.
 
-Whether an error can change an output is decided without `verify`: the sound file and the changed one run side by side in
-onnxruntime, on real inputs and on random ones of many ranges and sizes.
+Whether an error can change an output is decided without `verify`: the sound file and the changed one run side by side
+in onnxruntime, on real inputs and on random ones of many ranges and sizes.
 """
 
 import argparse

@@ -60,7 +60,11 @@ def test_a_number_that_only_some_values_reach(rest, op_type, position, index, wr
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_an_epsilon_that_only_tiny_values_reach(precision, here):
     set_attribute(
-        converted(here, inputs(x=(1, 8, 3, 3)) + layer("Normalize", "x", "y"), precision=precision),
+        converted(
+            here,
+            inputs(x=(1, 8, 3, 3)) + layer("Normalize", "x", "y", "norm_param { across_spatial: false }"),
+            precision=precision,
+        ),
         "L2Norm",
         epsilon=2e-10,
     )

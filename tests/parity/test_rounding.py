@@ -11,13 +11,13 @@ from tests.parity.mutants import insert_after
 from tests.parity.tools import failing_sides, node_of, set_values, verified
 
 CENTRED = layer("MVN", "x", "zero", "mvn_param { normalize_variance: false }")
-CONSTANT = np.full((1, 2, 7, 9), 0.7, np.float32)
+CONSTANT = np.full((1, 2, 11, 13), 0.7, np.float32)
 # The second layer subtracts nearly all of the first one's result, which leaves its rounding.
 CANCELLING = inputs(x=(1, 8, 4, 4)) + conv("x", "a", 8) + layer("Power", "a", "high", "power_param { shift: 1000 }")
 CANCELLING += conv("high", "rest", 8, "kernel_size: 1")
 CANCELLING_WEIGHTS = {
     "a": [normal(8, 8, 3, 3) / 8, np.zeros(8)],
-    "rest": [np.eye(8)[..., None, None] * 1.001, np.full(8, -1001)],
+    "rest": [np.eye(8)[..., None, None] * 1.0004, np.full(8, -1000.4)],
 }
 
 
@@ -29,6 +29,11 @@ def test_a_blob_that_cancels_to_zero_passes_with_a_note(rest, here):
     assert caffe_bridge.run("net.onnx", inputs=CONSTANT).popitem()[1].any()
     result = verified(inputs=CONSTANT)
     assert result and result.comparisons[0].blobs[0].excuse == "rounding" and "rounding alone" in result.notes[0]
+
+
+def test_the_mean_of_a_large_flat_picture_may_round(here):
+    converted(here, inputs(x=(1, 2, 224, 224)) + CENTRED)
+    assert verified(inputs=np.full((1, 2, 224, 224), 0.7))
 
 
 @pytest.mark.parametrize("has_record", [True, False])

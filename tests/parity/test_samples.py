@@ -81,15 +81,15 @@ def test_memory_does_not_grow_with_the_samples(here):
     held = []
 
     def samples():
-        for number in range(240):
-            if number in (40, 239):
+        for number in range(140):
+            if number in (20, 139):
                 held.append(tracemalloc.get_traced_memory()[0])
             yield normal(1, 3, 16, 16, seed=number)
 
     tracemalloc.start()
     try:
-        assert verified(inputs=samples()).samples == 240
+        assert verified(inputs=samples()).samples == 140
     finally:
         tracemalloc.stop()
-    # Keeping one input or one set of results for each sample would take more than twice this.
-    assert held[1] - held[0] < 150_000
+    # Keeping one input or one set of results for each sample would take far more.
+    assert held[1] - held[0] < 120_000

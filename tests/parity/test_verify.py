@@ -12,7 +12,7 @@ from caffe_bridge.parity import compare
 from caffe_bridge.parity.results import DEFAULT_TOLERANCES
 from tests.layers.rows import ROWS, unary
 from tests.nets import DIGITS, Case, conv, converted, inputs, layer, normal, tamper, write
-from tests.parity.tools import set_attribute, verified
+from tests.parity.tools import failing_sides, node_of, set_attribute, verified
 
 TOLERANCE = DEFAULT_TOLERANCES["fp32"]
 CONVOLUTIONS = inputs(x=(1, 3, 8, 8)) + conv("x", "conv1") + conv("conv1", "conv2") + conv("conv2", "conv3")
@@ -143,8 +143,10 @@ def test_expected_outputs_may_fall_on_either_side_of_a_near_tie_and_nowhere_else
 
 
 def test_a_wrong_choice_from_equal_values_is_no_near_tie(here):
-    set_attribute(converted(here, unary("ArgMax", (1, 4))), "ArgMax", select_last_index=0)
-    assert not caffe_bridge.verify("net.prototxt", onnx="net.onnx", inputs=np.ones((1, 4))).passed
+    model = converted(here, unary("Threshold", (1, 4)))
+    node_of(model, "Greater").op_type = "GreaterOrEqual"
+    onnx.save(model, "net.onnx")
+    assert "blobs" in failing_sides(verified(inputs=np.zeros((1, 4))))
     set_attribute(converted(here, ROWS["yolo"]), "SelectBoxes", iou_threshold=0.05)
     assert "Yolov3DetectionOutput" in caffe_bridge.verify("net.prototxt", onnx="net.onnx").first_difference
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
+
 from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.artifacts.onnx_record import Record
 from caffe_bridge.core.shapes import show
@@ -157,7 +159,7 @@ class Judge:
     ) -> list[BlobResult]:
         results = []
         for name, value in wanted.items():
-            subject = self._subjects[name]
+            subject = self._subject(name, value)
             if name not in got:
                 result = subject.mismatch(value, "the model has no such output")
             elif self._is_quantized:
@@ -169,6 +171,14 @@ class Judge:
                     result = spread.excused(result, name, value, got[name], judge)
             results.append(result)
         return results
+
+    def _subject(self, name: str, wanted: Array) -> Subject:
+        """Where neither a prototxt nor a record says what an output holds, whole numbers may be indices."""
+        subject = self._subjects[name]
+        is_known = self._net or (self._file.record and self._file.record.has_output_kinds) or subject.kind != "values"
+        if is_known or self._is_quantized or (wanted != np.rint(wanted)).any():
+            return subject
+        return replace(subject, kind="indices")
 
     def keep_fp32(self) -> list[str]:
         """The layers that make or read a blob too large for fp16, if one is held in it."""

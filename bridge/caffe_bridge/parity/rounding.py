@@ -13,7 +13,9 @@ import numpy as np
 from caffe_bridge.core.weights import Array
 from caffe_bridge.load import ports
 from caffe_bridge.load.net import Blob, Node
+from caffe_bridge.parity import compare
 from caffe_bridge.parity.results import BlobResult
+from caffe_bridge.runners import reference
 from caffe_bridge.runners.reference import Observer
 
 # The reference for some layers: from their bottoms to their results by name.
@@ -21,6 +23,10 @@ Run = Callable[[Mapping[Blob, Array], Observer | None], Mapping[str, Array]]
 
 FP32_SHAKE = 2.0**-20
 FP16_SHAKE = 2.0**-11
+# A layer whose top is this much smaller than its bottom is shaken harder, up to a third of the usual tolerance.
+_CANCELLED = 1e-4
+_SHAKE_PER_TERM = 2.0**-29
+_MOST_SUM_SHAKE = 2.0**-15
 _MOST_RUNS = 6
 _MARGIN = 4
 # An error this many times the first run's widest move will not be explained by further runs.
@@ -39,6 +45,7 @@ class Spread:
         self._runs = 0
         self._exact: set[Blob] = set()
         self._choices: dict[Node, list[Array]] = {}
+        self._cancelling: set[Node] = set()
         self._unshaken: Mapping[str, Array] = {}
         self._moves: dict[str, Array] = {}
 
@@ -66,18 +73,22 @@ class Spread:
             self._run_shaken()
 
     def _run_unshaken(self) -> None:
-        def remember_choice(node: Node, bottoms: list[Array], tops: list[Array]) -> list[Array]:
+        def remember(node: Node, bottoms: list[Array], tops: list[Array]) -> list[Array]:
             if node.layer.makes_a_choice():
                 self._choices[node] = tops
+            elif bottoms and compare.largest(tops[0]) < _CANCELLED * compare.largest(bottoms[0]):
+                self._cancelling.add(node)
             return tops
 
         roles = ports.roles(self._nodes)
         self._exact = {blob for blob, role in roles.items() if role.is_exact or role.kind == "flag"}
-        self._unshaken = self._run(self._bottoms, remember_choice)
+        self._unshaken = self._run(self._bottoms, remember)
         self._moves = {name: np.zeros(value.shape, np.float32) for name, value in self._unshaken.items()}
 
     def _run_shaken(self) -> None:
         def shake_tops(node: Node, bottoms: list[Array], tops: list[Array]) -> list[Array]:
+            if node in self._cancelling:
+                tops = reference.forward(node, list(map(self._shaken_as_a_sum, node.bottoms, bottoms)))
             # A choice that tipped would excuse any value after it.
             return list(map(self._shaken, node.tops, self._choices.get(node, tops)))
 
@@ -88,8 +99,13 @@ class Spread:
             self._moves[name] = np.maximum(self._moves[name], move)
         self._runs += 1
 
+    def _shaken_as_a_sum(self, blob: Blob, value: Array) -> Array:
+        """The error of a long sum of like values grows with its length, as in the mean of a flat picture."""
+        return self._shaken(blob, value, min(value.size * _SHAKE_PER_TERM, _MOST_SUM_SHAKE))
+
     @np.errstate(over="ignore")
-    def _shaken(self, blob: Blob, value: Array) -> Array:
+    def _shaken(self, blob: Blob, value: Array, least_shake: float = 0) -> Array:
+        shake = max(self._shake, least_shake)
         if blob in self._exact or value.dtype.kind != "f":
             return value
-        return np.asarray(value * self._random.uniform(1 - self._shake, 1 + self._shake, value.shape), value.dtype)
+        return np.asarray(value * self._random.uniform(1 - shake, 1 + shake, value.shape), value.dtype)

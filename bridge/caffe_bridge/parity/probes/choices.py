@@ -11,7 +11,7 @@ import numpy as np
 
 from caffe_bridge.core.weights import Array
 from caffe_bridge.layers.base import Layer
-from caffe_bridge.layers.families.detection.selection import Selection
+from caffe_bridge.layers.families.detection.detector import Selector
 from caffe_bridge.load.net import Blob
 from caffe_bridge.parity.graph import FileGraph, PartError, PartRunner
 from caffe_bridge.parity.pieces import Piece
@@ -67,10 +67,10 @@ class Halves:
             evidence = self._evidence(probe.bottoms)
         except BridgeError:
             return
-        rule = getattr(self._piece.last.layer, "rule", None)
-        if isinstance(rule, Selection) and scenes.is_laid_out_for_scenes(evidence) and all(self._names[:2]):
+        layer = self._piece.last.layer
+        if isinstance(layer, Selector) and scenes.is_laid_out_for_scenes(evidence) and all(self._names[:2]):
             self.has_staged_scenes = True
-            yield from scenes.Scenes(rule, evidence, draws.landmarks(self._piece), random)
+            yield from scenes.Scenes(layer.rule, evidence, draws.landmarks(self._piece), random)
         else:
             yield Scene(probe.name, evidence)
 

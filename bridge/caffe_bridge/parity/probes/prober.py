@@ -107,9 +107,9 @@ class Prober:
         if not halves and all(smaller):
             distinct = {tuple(each.values()): each for each in smaller if each}
             outcome = self._try_smaller(rig, _probes(draws, list(distinct.values())))
-        if outcome.probes and outcome.passed:
+        # A light layer's nodes may be right only for its true shapes, as where it sums over an axis of 1.
+        if outcome.probes and (outcome.passed or piece.is_heavy):
             return outcome
-        # Only shapes that the net can really have may fail a file.
         outcome = _Outcome()
         staged: list[object] = []
         for probe in _probes(draws, true_shapes):
@@ -131,9 +131,11 @@ class Prober:
                 results = rig.judge(probe)
             except (PartError, ValueError):  # where weights have the size of a whole picture
                 return _Outcome()
-            outcome.add(results, self._described(probe.name, probe))
-            if not (results and outcome.passed):
+            if not results:
                 return _Outcome()
+            outcome.add(results, self._described(probe.name, probe))
+            if not outcome.passed:
+                break
         return outcome
 
     def _described(self, name: str, probe: Probe) -> str:

@@ -14,6 +14,7 @@ from caffe_bridge.parity.probes.draws import IMAGE_SCALE
 # How near to the threshold two overlaps lie, on either side of it.
 _OVERLAP_MARGIN = 1e-4
 _MOST_BOXES = 512
+_MOST_KEPT = 4096
 _CLUSTER = 48
 _MOST_CLASS_SCENES = 64
 _CELL_PIXELS = 512
@@ -54,6 +55,7 @@ class Scenes:
 
     def __iter__(self) -> Iterator[Scene]:
         threshold = np.float32(self._rule.score_threshold)
+        # The number after 0 is subnormal, which a runtime may read as 0.
         just_above = max(np.nextafter(threshold, np.float32(np.inf)), threshold + np.float32(1e-30))
         yield self._scene("every score on the threshold", self._apart(0))
         yield self._scene("one score just above the threshold", self._apart(1), scores=np.array([just_above]))
@@ -96,7 +98,7 @@ class Scenes:
 
     def _crowd(self) -> Scene:
         """More boxes than `keep_top_k`, of all classes, of which none overlaps another."""
-        wanted = self._rule.keep_top_k + 2 if self._rule.keep_top_k > 0 else _MOST_BOXES
+        wanted = self._rule.keep_top_k + 2 if 0 < self._rule.keep_top_k <= _MOST_KEPT else _MOST_BOXES
         places = wanted if self._has_one_class_a_box else wanted // self._classes + 1
         scores = self._falling(min(places, self._candidates) * self._classes)
         table = self._random.permutation(scores).reshape(-1, self._classes)
