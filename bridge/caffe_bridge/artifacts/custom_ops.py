@@ -28,22 +28,32 @@ STANDARD_TWINS = frozenset({"LRN"})
 
 def functions_for(nodes: Iterable[onnx.NodeProto]) -> list[onnx.FunctionProto]:
     """The function of each custom op that these nodes call, in the order of their names."""
-    return [function(op_type) for op_type in sorted({node.op_type for node in nodes if node.domain == DOMAIN})]
+    calls = [node for node in nodes if node.domain == DOMAIN]
+    bodies = {node.op_type: node.op_type for node in calls}
+    if "SelectBoxes" in bodies and not any(_lowers_its_threshold(node) for node in calls):
+        bodies["SelectBoxes"] = "SelectBoxesInRounds"
+    return [function(bodies[op_type]) for op_type in sorted(bodies)]
+
+
+def _lowers_its_threshold(node: onnx.NodeProto) -> bool:
+    """Whether this is a SelectBoxes whose `eta` takes effect, so that each box depends on how many came before."""
+    attributes = {attribute.name: attribute.f for attribute in node.attribute}
+    return node.op_type == "SelectBoxes" and attributes["eta"] < 1 and attributes["iou_threshold"] > 0.5
 
 
 @functools.cache
-def function(op_type: str) -> onnx.FunctionProto:
-    """The function that defines one of our ops."""
-    source = resources.files("caffe_bridge.artifacts") / "functions" / f"{op_type}.onnxtxt"
+def function(body: str) -> onnx.FunctionProto:
+    """The function in one file of `functions/`. The file that has an op's own name defines the op."""
+    source = resources.files("caffe_bridge.artifacts") / "functions" / f"{body}.onnxtxt"
     parsed = onnx.parser.parse_function(source.read_text(encoding="utf-8"))
     # onnxruntime 1.21 names what it fuses after the nodes, and rejects its own result if they had no names.
     for node in all_nodes(parsed.node):
-        node.name = f"{op_type}/{node.output[0]}"
+        node.name = f"{parsed.name}/{node.output[0]}"
     return parsed
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """With those of inner graphs."""
+    """These nodes, and those of their inner graphs."""
     for node in nodes:
         yield node
         for attribute in node.attribute:
@@ -51,7 +61,12 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def resolve(model: onnx.ModelProto, keep: Collection[str] = ()) -> None:
-    """Inline our functions, but for the ops to keep, which stay as bare nodes that only a plugin can serve."""
+    """Inline our functions, changing the model in place.
+
+    Args:
+        model: The model. Functions of other domains stay as they are.
+        keep: Ops that stay as bare nodes, which only a plugin can then serve.
+    """
     for node in model.graph.node:
         if node.domain == DOMAIN and node.op_type in STANDARD_TWINS:
             node.ClearField("domain")
