@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 600
 APART := $(patsubst %,--ignore tests/%,bindings driver native triton)
 OLDEST_TESTS := caffe export inputs layers load parity/test_verify.py serve
 
-.PHONY: install demo test test-oldest test-gpu test-pycuda test-bindings test-native test-triton lint layer-table bench bench-gpu fuzz
+.PHONY: install demo test test-oldest test-gpu test-pycuda test-bindings test-native test-triton lint layer-table mutation bench bench-int8 bench-pycaffe bench-gpu fuzz
 
 install: $(INSTALLED)
 
@@ -76,6 +76,9 @@ lint: $(INSTALLED)
 layer-table: $(INSTALLED)
 	$(BIN)/python -m tests.layers.table
 
+mutation: $(INSTALLED)
+	$(BIN)/python -m tests.parity.mutation
+
 bench: $(INSTALLED) build/opencv/.installed
 	$(BIN)/python -m benchmarks.cpu build/opencv/bin/python
 
@@ -83,6 +86,12 @@ build/opencv/.installed:
 	$(PYTHON) -m venv build/opencv
 	build/opencv/bin/python -m pip install --quiet --disable-pip-version-check "opencv-python-headless==4.14.*"
 	touch $@
+
+bench-int8: $(INSTALLED)
+	$(BIN)/python -m benchmarks.int8 "$(MODELS)" "$(PICTURES)" $(ARGS)
+
+bench-pycaffe: $(INSTALLED)
+	$(BIN)/python -m benchmarks.pycaffe "$(CAFFE_PYTHON)" "$(MODELS)"
 
 bench-gpu: $(INSTALLED)
 	$(BIN)/python -m benchmarks.gpu

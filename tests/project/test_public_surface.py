@@ -13,7 +13,7 @@ from caffe_bridge.cli.app import app
 CALLS = {
     "Model": "model weights * options device",
     "build": "model * output plugins min_shapes opt_shapes max_shapes runtime tf32 workspace timing_cache device",
-    "convert": "net weights * output options",
+    "convert": "net weights * output options calibrate calibration_cache min_cosine keep_float write_calibration_cache",
     "doctor": "* device",
     "evaluate": "baseline models * inputs labels task class_names max_drop report device",
     "inspect": "net weights * options",
@@ -28,7 +28,7 @@ CALLS = {
     "verify": "net weights * onnx engine options inputs expected seed rtol atol min_cosine report device",
 }
 RECORDS = {
-    "Conversion": "files inputs outputs layers nodes",
+    "Conversion": "files inputs outputs layers nodes int8_share float_layers cosine calibration_cache failures",
     "EngineRecord": "runtime runtime_version target source precision tf32 inputs outputs profile plugins "
     "plugin_layers independent_samples sha256 preprocessing detections random_weights",
     "Diagnosis": "system gpus device parts abilities copy_bytes_per_second kernels engines problems log",
@@ -39,7 +39,7 @@ RECORDS = {
     "swap_rb layout input_type precision keep_fp32 detections standard_ops unpin_batch l2_normalize",
     "Package": "name version folder backend max_batch_size plugin_library",
     "PluginLibrary": "path architectures plugins",
-    "Verification": "comparisons tolerance precision seed notes keep_fp32",
+    "Verification": "comparisons tolerance precision seed notes keep_fp32 coverage samples worst_sample left_out",
 }
 NET_FLAGS = (
     "--input-shape --from --to --stage --level --l2-over --random-weights --custom-layers --dynamic --mean --scale "
@@ -47,7 +47,8 @@ NET_FLAGS = (
 )
 FLAGS = {
     "inspect": f"--json {NET_FLAGS}",
-    "convert": f"--output -o {NET_FLAGS}",
+    "convert": "--output -o --calibrate --calibration-cache --min-cosine --keep-float --write-calibration-cache "
+    + NET_FLAGS,
     "verify": "--onnx --engine --input --expected --seed --rtol --atol --min-cosine --report --json --device "
     + NET_FLAGS,
     "build": "--output -o --plugins --min-shape --opt-shape --max-shape --runtime --tf32 --workspace --timing-cache "

@@ -194,7 +194,8 @@ def _fill_in_image_info(feed: Feed, port: Port, ports: Sequence[Port]) -> None:
     height, width = (feed.values[image.name].shape[axis] for axis in image.spatial_axes)
     original_height, _ = feed.picture_sizes.get(image.name, (height, width))
     scale = height / original_height
-    feed.values[port.name] = _image_info(port.example, height, width, scale)
+    shape = (len(feed.values[image.name]), *port.example[1:]) if port.varies else port.example
+    feed.values[port.name] = _image_info(shape, height, width, scale)
     feed.notes.append(f"{quoted(port.name)} was filled in as height, width, scale = {height}, {width}, {scale:g}")
 
 

@@ -1,7 +1,9 @@
 """A picture, from a file or from Pillow, as a net's input."""
 
+import contextlib
 import threading
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -37,13 +39,29 @@ def name_of(source: Source) -> str:
 
 
 def decode(source: Source) -> tuple[Image.Image, list[str]]:
-    """The picture turned as a person sees it, with its pixels as they are stored, and what was done to get there."""
-    name = name_of(source)
+    """The picture turned as a person sees it, and what was done to get there."""
+    picture = as_stored(source)
+    with _errors_named(name_of(source)):
+        if picture.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+            return picture, []
+        return ImageOps.exif_transpose(picture), ["turned upright by its EXIF tag"]
+
+
+def as_stored(source: Source) -> Image.Image:
+    with _errors_named(name_of(source)), contextlib.ExitStack() as stack:
+        picture = _header(stack.enter_context(source.open("rb"))) if isinstance(source, Path) else source
+        if picture.width * picture.height > limits.PICTURE_PIXELS:
+            raise Image.DecompressionBombError
+        # Both may need the file, which is about to be closed.
+        picture.getexif()
+        picture.load()
+        return picture
+
+
+@contextlib.contextmanager
+def _errors_named(name: str) -> Iterator[None]:
     try:
-        if isinstance(source, Path):
-            with source.open("rb") as file:
-                return _upright(_header(file))
-        return _upright(source)
+        yield
     except Image.DecompressionBombError as error:
         raise BridgeError(
             f"{name}: has more pixels than the limit of {limits.PICTURE_PIXELS:,}; make it smaller"
@@ -59,15 +77,6 @@ def _header(file: IO[bytes]) -> Image.Image:
     with _changing_filters, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         return Image.open(file, formats=_FORMATS)
-
-
-def _upright(stored: Image.Image) -> tuple[Image.Image, list[str]]:
-    if stored.width * stored.height > limits.PICTURE_PIXELS:
-        raise Image.DecompressionBombError
-    if stored.getexif().get(ExifTags.Base.Orientation, 1) == 1:
-        stored.load()
-        return stored, []
-    return ImageOps.exif_transpose(stored), ["turned upright by its EXIF tag"]
 
 
 def _in_8_bits(source: Source) -> tuple[Image.Image, list[str]]:

@@ -27,6 +27,16 @@ class Parameter:
             self._draft = Lent(self._values.copy())
         return self._draft.lend()
 
+    def take_over(self, earlier: "Parameter", keeps_values: bool) -> None:
+        """Stand in for a parameter of the same size, so that arrays which it lent out still lead here."""
+        flat = earlier.writable()
+        if not keeps_values:
+            flat[:] = self._values
+        self._values = flat.copy()
+        self._draft = earlier._draft
+        earlier.commit()
+        self.has_been_set = earlier.has_been_set
+
     def commit(self) -> bool:
         """Whether the values have changed."""
         draft = self._draft

@@ -1,0 +1,1 @@
+"""MTCNN's reshapes and forward passes in real pycaffe and in ours, side by side."""

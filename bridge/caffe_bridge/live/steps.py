@@ -1,0 +1,27 @@
+"""A net's layers as its prototxt lists them, Input layers included, each with the node that does its work."""
+
+from dataclasses import dataclass
+
+from caffe_bridge.load.loader import Loaded
+from caffe_bridge.load.net import Net, Node
+
+
+@dataclass(frozen=True)
+class Step:
+    """A layer that only declares inputs has no node."""
+
+    name: str
+    type: str
+    bottoms: tuple[str, ...]
+    tops: tuple[str, ...]
+    node: Node | None = None
+
+
+def of(loaded: Loaded, net: Net) -> list[Step]:
+    """`net` is the loaded one, as a live net holds it."""
+    pending = list(reversed(net.nodes))
+    steps = []
+    for row in loaded.rows:
+        is_next = bool(pending) and (pending[-1].name, len(pending[-1].bottoms)) == (row.name, len(row.bottoms))
+        steps.append(Step(row.name, row.type, row.bottoms, row.tops, pending.pop() if is_next else None))
+    return steps

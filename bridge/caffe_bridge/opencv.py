@@ -1,0 +1,219 @@
+"""`cv2.dnn.readNetFromCaffe` as OpenCV 4.14 has it, with or without OpenCV installed. See docs/opencv.md."""
+
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.weights import Array
+from caffe_bridge.live import spans, steps
+from caffe_bridge.live.net import LiveNet, in_onnxruntime
+from caffe_bridge.load import loader
+from caffe_bridge.load.net import Blob, Node
+from caffe_bridge.support.errors import BridgeError, listed, quoted, suggestion
+from caffe_bridge.support.files import PathLike
+
+__all__ = ["Net", "readNetFromCaffe"]
+
+# OpenCV's DNN_TARGET_CUDA and DNN_TARGET_CUDA_FP16.
+_GPU_TARGETS = (6, 7)
+_INPUT_LAYER = "_input"
+
+Source = PathLike | bytes | bytearray | memoryview | Array
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`blobs` are copies of its weights."""
+
+    name: str
+    type: str
+    blobs: tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    type: str
+    tops: tuple[Blob, ...]
+    node: Node | None = None
+
+
+def readNetFromCaffe(
+    prototxt: Source | None = None,
+    caffeModel: Source | None = None,
+    *,
+    bufferProto: Source | None = None,
+    bufferModel: Source | None = None,
+) -> "Net":
+    """Read a Caffe model.
+
+    Args:
+        prototxt, caffeModel: Each file's path or contents.
+        bufferProto, bufferModel: OpenCV's other names for the two.
+
+    Returns:
+        A net with the methods of `cv2.dnn.Net` for running it.
+
+    Raises:
+        BridgeError: A file cannot be read, or the net has obstacles.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        text = _as_file(bufferProto if prototxt is None else prototxt, Path(folder, "buffer.prototxt"))
+        weights = _as_file(bufferModel if caffeModel is None else caffeModel, Path(folder, "buffer.caffemodel"))
+        if text is None:
+            raise BridgeError("readNetFromCaffe needs a prototxt, as a path or as its contents")
+        return Net(loader.Sources.of(text, weights))
+
+
+def _as_file(source: Source | None, scratch: Path) -> Path | None:
+    if source is None or isinstance(source, str | os.PathLike):
+        return Path(source) if source else None
+    try:
+        contents = memoryview(source).tobytes()  # type: ignore[arg-type]
+    except TypeError:
+        raise BridgeError(f"a model's file is a path or bytes, not a {type(source).__name__}") from None
+    scratch.write_bytes(contents)
+    return scratch if contents else None
+
+
+class Net:
+    """Layers have OpenCV's names and ids: the inputs are layer 0, and the prototxt's others count from 1."""
+
+    def __init__(self, sources: loader.Sources) -> None:
+        loaded = loader.load(sources, Options())
+        self._live = LiveNet(loaded, sources, in_onnxruntime)
+        self._inputs = {blob.name: blob for blob in self._live.net.inputs.values()}
+        self._values: dict[Blob, Array] = {}
+        self._nanoseconds = 0
+        self._entries = [_Entry(_INPUT_LAYER, "__NetInputLayer__", tuple(self._inputs.values()))]
+        repeats: Counter[str] = Counter()
+        for step in steps.of(loaded, self._live.net):
+            if step.node is None:
+                continue
+            name = f"{step.name}_{repeats[step.name]}" if repeats[step.name] else step.name
+            repeats[step.name] += 1
+            if step.type == "Convolution":
+                # OpenCV makes a layer for each top of a Convolution, and names it after the top.
+                self._entries += [_Entry(top.name, step.type, (top,), step.node) for top in step.node.tops]
+            else:
+                self._entries.append(_Entry(name, step.type, step.node.tops, step.node))
+        self._ids = {entry.name: number for number, entry in enumerate(self._entries)}
+
+    def setInput(self, blob: Array, name: str = "", scalefactor: float = 1.0, mean: Any = ()) -> None:
+        """Set an input, of any size, to (blob - mean) * scalefactor. A channel that `mean` does not reach has 0."""
+        if not self._inputs or (name and name not in self._inputs):
+            raise BridgeError(f"the net has no input {quoted(name)}; it has {listed(self._inputs) or 'none'}")
+        values = np.array(blob, np.float32, order="C")
+        means = np.array(mean, np.float32, ndmin=1)
+        for channel, each in enumerate(means[: values.shape[1]] if means.any() else ()):
+            values[:, channel] -= each
+        if scalefactor != 1:
+            values *= scalefactor
+        self._values[self._inputs[name or next(iter(self._inputs))]] = values
+
+    def forward(self, outputName: str | Sequence[str] = "", *, outBlobNames: Sequence[str] | None = None) -> Any:
+        """The first top of the named layer, by default the last one. For a list of names, a tuple of those."""
+        names = outputName if outBlobNames is None else outBlobNames
+        if isinstance(names, str):
+            return self.forward([names])[0]
+        return tuple(self._run([self._entry(name).tops[0] for name in names or [""]]))
+
+    def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[Array, ...], ...]:
+        """Every top of each named layer."""
+        entries = [self._entry(name) for name in outBlobNames]
+        values = iter(self._run([top for entry in entries for top in entry.tops]))
+        return tuple(tuple(next(values) for _ in entry.tops) for entry in entries)
+
+    def setPreferableBackend(self, backendId: int) -> None:
+        """The target alone decides where the net runs."""
+
+    def setPreferableTarget(self, targetId: int) -> None:
+        """A CUDA target runs through cached TensorRT engines where there is a GPU, and any other on the CPU."""
+        if targetId in _GPU_TARGETS:
+            from caffe_bridge.commands.cached_engines import on_gpu_if_possible
+
+            self._live.use(on_gpu_if_possible(0))
+        else:
+            self._live.use(in_onnxruntime)
+
+    def enableFusion(self, fusion: bool) -> None:
+        """The back end chooses for itself."""
+
+    def enableWinograd(self, useWinograd: bool) -> None:
+        """The back end chooses for itself."""
+
+    def empty(self) -> bool:
+        return len(self._entries) == 1
+
+    def getLayerNames(self) -> tuple[str, ...]:
+        return tuple(entry.name for entry in self._entries[1:])
+
+    def getLayerId(self, layer: str) -> int:
+        return self._ids.get(layer, -1)
+
+    def getLayer(self, layerId: int | str) -> Layer:
+        entry = self._entry(layerId)
+        weights = entry.node.weights if entry.node else ()
+        return Layer(entry.name, entry.type, tuple(_as_mat(each.array().copy()) for each in weights))
+
+    def getParam(self, layer: int | str, numParam: int = 0) -> Array:
+        return self.getLayer(layer).blobs[numParam]
+
+    def getLayerTypes(self) -> tuple[str, ...]:
+        return tuple(sorted({entry.type for entry in self._entries}))
+
+    def getLayersCount(self, layerType: str) -> int:
+        return sum(entry.type == layerType for entry in self._entries)
+
+    def getUnconnectedOutLayers(self) -> Array:
+        read = {bottom for node in self._live.net.nodes for bottom in node.bottoms}
+        return np.array([number for number, entry in enumerate(self._entries) if read.isdisjoint(entry.tops)], np.int32)
+
+    def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
+        return tuple(self._entries[number].name for number in self.getUnconnectedOutLayers())
+
+    def getPerfProfile(self) -> tuple[int, Array]:
+        """The last pass's time in nanoseconds, which are OpenCV's ticks on Linux. Layers are not timed apart."""
+        return self._nanoseconds, np.zeros(len(self._entries) - 1)
+
+    def _entry(self, layer: int | str) -> _Entry:
+        number = self.getLayerId(layer or self._entries[-1].name) if isinstance(layer, str) else layer
+        if not 0 <= number < len(self._entries):
+            raise BridgeError(f"the net has no layer {quoted(str(layer))}{suggestion(str(layer), self._ids)}")
+        return self._entries[number]
+
+    def _run(self, tops: list[Blob]) -> list[Array]:
+        nodes = spans.between(self._live.net.nodes, self._values, tops)
+        needed = [*spans.read_from_outside(nodes), *tops]
+        unset = [name for name, blob in self._inputs.items() if blob in needed and blob not in self._values]
+        if unset:
+            raise BridgeError(f"the input {listed(unset)} has not been set; call setInput first")
+        start = time.perf_counter_ns()
+        values = self._live.run(self._values, tops)
+        self._nanoseconds = time.perf_counter_ns() - start
+        kinds = {node.tops[0]: node.layer.row_kind for node in nodes}
+        return [_with_opencvs_rows(values[top]) if kinds.get(top) else _as_mat(values[top]) for top in tops]
+
+
+def _as_mat(values: Array) -> Array:
+    """OpenCV has no array with fewer than two axes."""
+    return np.asarray(values.reshape(-1, 1) if values.ndim < 2 else values, np.float32)
+
+
+def _with_opencvs_rows(table: Array) -> Array:
+    """OpenCV lists each image's boxes by score, and fills the rest with zeros."""
+    rows = table.reshape(-1, table.shape[-1])
+    if rows.shape[1] == 7:
+        found = rows[rows[:, 1] != -1]
+        found = found[np.lexsort((-found[:, 2], found[:, 0]))]
+    else:
+        found = rows[rows[:, 0] != -1]
+    return np.pad(found, [(0, len(rows) - len(found)), (0, 0)]).reshape(table.shape)

@@ -1,0 +1,263 @@
+"""pycaffe's `Net`."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import examples
+from caffe_bridge.core.weights import Array
+from caffe_bridge.layers import registry
+from caffe_bridge.live import steps
+from caffe_bridge.live.net import LiveNet
+from caffe_bridge.load import loader
+from caffe_bridge.load.net import Node
+from caffe_bridge.pycaffe import io, modes, splits, unsupported
+from caffe_bridge.pycaffe.blobs import DataBlob, WeightsBlob
+from caffe_bridge.pycaffe.passes import Pass
+from caffe_bridge.pycaffe.proto import caffe_pb2
+from caffe_bridge.support import arguments, files
+from caffe_bridge.support.errors import BridgeError, listed, log, quoted, suggestion
+from caffe_bridge.support.files import PathLike
+
+
+@dataclass(frozen=True)
+class Layer:
+    type: str
+    blobs: list[WeightsBlob]
+
+
+def layer_type_list() -> list[str]:
+    return sorted({layer.type_name for layer in registry.current().classes})
+
+
+class Net:
+    """A net in the TEST phase, with pycaffe's attributes and methods.
+
+    It is made as `Net(prototxt, caffemodel, TEST)`, or as `Net(prototxt, TEST, level=0, stages=None, weights=None)`.
+
+    Raises:
+        BridgeError: A file cannot be read, the net has obstacles, or the phase is TRAIN.
+    """
+
+    def __init__(self, network_file: PathLike, *more: Any, **named: Any) -> None:
+        names_weights_first = bool(more) and isinstance(more[0], str | os.PathLike)
+        order = ("weights", "phase") if names_weights_first else ("phase", "level", "stages", "weights")
+        self._open(network_file, **dict(zip(order, more)), **named)
+
+    @arguments.checked
+    def _open(
+        self,
+        network_file: PathLike,
+        phase: int = caffe_pb2.TEST,
+        level: int = 0,
+        stages: Sequence[str] | None = None,
+        weights: PathLike | None = None,
+    ) -> None:
+        if phase != caffe_pb2.TEST:
+            unsupported.refuse("the phase TRAIN")
+        self._options = Options(level=level, stages=stages or ())
+        self._prototxt = Path(network_file)
+        self.blobs: dict[str, DataBlob] = {}
+        self.params: dict[str, list[WeightsBlob]] = {}
+        self._load(loader.Sources(self._prototxt, None if weights is None else Path(weights)))
+        self._text = self._prototxt.read_bytes()
+        self._memory_data: dict[str, Array] = {}
+        self._next_sample = 0
+
+    def _load(self, sources: loader.Sources) -> None:
+        loaded = loader.load(sources, self._options, fills_missing=True)
+        self._live = LiveNet(loaded, sources)
+        self._unset_layers = loaded.filled_layers
+        self._steps = splits.inserted(steps.of(loaded, self._live.net))
+        self._add_blobs()
+        self.layers = [Layer(step.type, self._weights(step.node)) for step in self._steps]
+        self._layer_names = [step.name for step in self._steps]
+        self.layer_dict = dict(zip(self._layer_names, self.layers))
+        self.params.update({name: layer.blobs for name, layer in self.layer_dict.items() if layer.blobs})
+        self.bottom_names = {step.name: list(step.bottoms) for step in self._steps}
+        self.top_names = {step.name: list(step.tops) for step in self._steps}
+        self.inputs = [top for step in self._steps if step.type == "Input" for top in step.tops]
+        last_use = {name: name in step.tops for step in self._steps for name in (*step.bottoms, *step.tops)}
+        self.outputs = sorted((name for name, is_written in last_use.items() if is_written), key=str.encode)
+
+    def _add_blobs(self) -> None:
+        net = self._live.net
+        declared = {blob.name: blob for blob in (*net.inputs.values(), *(top for n in net.nodes for top in n.tops))}
+        for step in self._steps:
+            for top in step.tops:
+                if top in self.blobs:
+                    continue
+                if top in declared:
+                    self.blobs[top] = DataBlob(examples(declared[top].shape))
+                elif step.bottoms:
+                    # The copies that an inserted Split makes are its bottom's own memory.
+                    self.blobs[top] = self.blobs[step.bottoms[0]]
+                else:
+                    # A label that nothing reads.
+                    self.blobs[top] = DataBlob((self.blobs[step.tops[0]].num, 1, 1, 1))
+        self._blob_names = list(self.blobs)
+
+    def _weights(self, node: Node | None) -> list[WeightsBlob]:
+        return [WeightsBlob(self._live.parameters.of(each), each.shape) for each in (node.weights if node else ())]
+
+    def copy_from(self, weights: PathLike) -> None:
+        """Take the weights of every layer that the file has. The other layers keep theirs."""
+        self._settle(self.blobs)
+        earlier = dict(self.params)
+        was_unset = self._unset_layers
+        with tempfile.TemporaryDirectory() as folder:
+            prototxt = Path(folder, self._prototxt.name)
+            prototxt.write_bytes(self._text)
+            self._load(loader.Sources(prototxt, Path(weights)))
+        for name, blobs in self.params.items():
+            for position, (new, old) in enumerate(zip(blobs, earlier.get(name, ()))):
+                if new.shape == old.shape:
+                    new.parameter.take_over(old.parameter, keeps_values=name in self._unset_layers)
+                    old.parameter = new.parameter
+                    blobs[position] = old
+        self._unset_layers = tuple(name for name in self._unset_layers if name in was_unset)
+
+    load_hdf5 = copy_from
+
+    def save(self, path: PathLike) -> None:
+        """Write the weights as a caffemodel."""
+        stored = caffe_pb2.StoredNet(name=self._live.net.name)
+        for name, layer in self.layer_dict.items():
+            stored.layer.add(name=name, type=layer.type, blobs=[io.array_to_blobproto(b.data) for b in layer.blobs])
+        files.check_output(Path(path), [self._prototxt])
+        with files.replacing(Path(path)) as file:
+            file.write(stored.SerializeToString())
+
+    def reshape(self) -> None:
+        """Give every blob the shape that follows from the inputs' shapes."""
+        net = self._live.net
+        known = {blob: self.blobs[blob.name].shape for blob in net.inputs.values()}
+        if any(0 in shape for shape in known.values()):
+            return
+        tops = {top.name: top for node in net.nodes for top in node.tops}
+        shapes = self._live.shapes(known, tops.values())
+        for name, top in tops.items():
+            self.blobs[name].reshape(*shapes[top])
+
+    def set_input_arrays(self, data: Array, labels: Array) -> None:
+        """Give a first layer of type MemoryData its samples. Each forward pass takes the next batch of them."""
+        source = self._steps[0]
+        if source.type != "MemoryData":
+            raise BridgeError("set_input_arrays needs a net whose first layer is MemoryData; write to blobs instead")
+        batch = self.blobs[source.tops[0]].num
+        if len(data) != len(labels) or len(data) % batch:
+            raise BridgeError(f"give as many labels as samples, and a multiple of the batch size, {batch}")
+        self._memory_data = dict(zip(source.tops, (data, labels)))
+        self._next_sample = 0
+
+    def forward(
+        self, blobs: Iterable[str] | None = None, start: str | None = None, end: str | None = None, **inputs: Array
+    ) -> dict[str, Array]:
+        """Run the layers from `start` to `end`, after writing any inputs that are given by name.
+
+        Returns:
+            Views of the net's outputs, or of the tops of `end`, and of the further `blobs`.
+        """
+        first = 0 if start is None else self._position(start)
+        last = len(self._steps) - 1 if end is None else self._position(end)
+        wanted = [*(self.outputs if end is None else self.top_names[end]), *(blobs or ())]
+        for name in wanted:
+            if name not in self.blobs:
+                raise BridgeError(f"the net has no blob {quoted(name)}{suggestion(name, self.blobs)}")
+        self._write_inputs(inputs)
+        self._forward(first, last, wanted)
+        return {name: self.blobs[name].data for name in wanted}
+
+    def _forward(self, first: int, last: int, wanted: Sequence[str] = ()) -> None:
+        span = self._steps[first : last + 1]
+        nodes = [step.node for step in span if step.node]
+        if first == 0 and self._memory_data:
+            self._take_next_batch()
+        if len(span) < len(self._steps):
+            # What earlier passes left to be worked out must not see weights that have changed since.
+            overwritten = {self.blobs[top.name] for node in nodes for top in node.tops}
+            self._settle(name for name, blob in self.blobs.items() if blob not in overwritten)
+        new_pass = Pass(self._live, nodes, self.blobs)
+        self._live.use(modes.back_end())
+        self._live.take_in_parameters()
+        self._warn_of_unset_weights(nodes)
+
+        named = {self.blobs[name] for name in wanted}
+        new_pass.start({name for name, blob in self.blobs.items() if blob in named or blob.is_watched})
+
+    def forward_all(self, blobs: Iterable[str] | None = None, **inputs: Array) -> dict[str, Array]:
+        """Run any number of samples, a batch at a time. The last batch is filled up with zeros."""
+        if not inputs:
+            raise BridgeError(f"forward_all takes its samples by name: {listed(self.inputs)}")
+        total = len(next(iter(inputs.values())))
+        batch = next(iter(self.blobs.values())).num
+        parts: dict[str, list[Array]] = {}
+        for begin in range(0, total, batch):
+            taken = {name: _padded(np.asarray(each[begin : begin + batch]), batch) for name, each in inputs.items()}
+            for name, value in self.forward(blobs, None, None, **taken).items():
+                parts.setdefault(name, []).append(np.array(value, ndmin=1))
+        joined = {name: np.concatenate(values) for name, values in parts.items()}
+        return {
+            name: value[:total] if len(value) == total + -total % batch else value for name, value in joined.items()
+        }
+
+    def backward(self, *_: object, **__: object) -> NoReturn:
+        unsupported.refuse("a backward pass")
+
+    forward_backward_all = clear_param_diffs = _backward = backward
+
+    def share_with(self, other: "Net") -> NoReturn:
+        unsupported.refuse("sharing weights with a net that is being trained")
+
+    def save_hdf5(self, path: PathLike) -> NoReturn:
+        raise BridgeError("caffe-bridge does not write weights as HDF5; `save` writes a caffemodel")
+
+    def _position(self, layer: str) -> int:
+        if layer not in self.layer_dict:
+            raise BridgeError(f"the net has no layer {quoted(layer)}{suggestion(layer, self.layer_dict)}")
+        return self._layer_names.index(layer)
+
+    def _write_inputs(self, inputs: dict[str, Array]) -> None:
+        if inputs and set(inputs) != set(self.inputs):
+            raise BridgeError(f"the net's inputs are {listed(self.inputs)}, not {listed(inputs)}")
+        for name, value in inputs.items():
+            blob = self.blobs[name]
+            if len(value) != blob.num:
+                raise BridgeError(f"{quoted(name)} takes a batch of {blob.num}, not {len(value)}; reshape it first")
+            blob.pending = None
+            blob.data[...] = value
+
+    def _take_next_batch(self) -> None:
+        for name, samples in self._memory_data.items():
+            blob = self.blobs[name]
+            blob.fill(np.reshape(samples[self._next_sample : self._next_sample + blob.num], blob.shape))
+        self._next_sample = (self._next_sample + blob.num) % len(samples)
+
+    def _settle(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.blobs[name].settle()
+
+    def _warn_of_unset_weights(self, nodes: Sequence[Node]) -> None:
+        if not self._unset_layers:
+            return
+        unset = [
+            node.name
+            for node in nodes
+            if node.name in self._unset_layers
+            if not any(blob.parameter.has_been_set for blob in self.params[node.name])
+        ]
+        if unset:
+            log.warning(
+                "%s", f"{self._prototxt}: no weights were loaded or set for {listed(unset)}, so they keep their fillers"
+            )
+        self._unset_layers = tuple(name for name in self._unset_layers if name not in unset)
+
+
+def _padded(samples: Array, batch: int) -> Array:
+    return np.concatenate([samples, np.zeros((batch - len(samples), *samples.shape[1:]), samples.dtype)])

@@ -1,0 +1,128 @@
+"""The OpenCV face against OpenCV 4.14 itself."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from caffe_bridge import BridgeError
+from caffe_bridge.opencv import readNetFromCaffe
+from tests.nets import DIGITS, ROOT, assert_close, inputs, layer, normal, write
+
+# Other people's published models may not be copied into this repository, so they are read where they lie.
+TRAINED = Path(os.environ.get("ZOO_HOME", ROOT.parent / "shared")) / "zoo/trained"
+
+BRANCHES = (
+    inputs(a=(1, 3, 4, 4), b=(1, 3, 4, 4))
+    + layer("Convolution", "a", "top", "convolution_param { num_output: 3 kernel_size: 3 pad: 1 }", name="conv")
+    + layer("ReLU", "top", "top", name="relu")
+    + layer("Slice", "top", "one two", "slice_param { slice_point: 1 }", name="slice")
+    + layer("Eltwise", "a b", "sum", name="twice")
+    + layer("Softmax", "sum", "prob", name="twice")
+    + layer("Flatten", "one", "flat")
+    + layer("Reshape", "flat", "vector", "reshape_param { shape { dim: -1 } }")
+)
+
+
+def both(*files):
+    return readNetFromCaffe(*files), cv2.dnn.readNetFromCaffe(*map(str, files))
+
+
+@pytest.fixture
+def files(here):
+    return write(here, BRANCHES, {"conv": [normal(3, 3, 3, 3), normal(3)]})
+
+
+def test_names_ids_and_weights(files):
+    ours, theirs = both(*files)
+    for query in ("getLayerNames", "getUnconnectedOutLayersNames", "getLayerTypes", "empty"):
+        assert getattr(ours, query)() == getattr(theirs, query)()
+    assert ours.getUnconnectedOutLayers().tolist() == theirs.getUnconnectedOutLayers().tolist()
+    for name in (*theirs.getLayerNames(), "_input", "a", "conv"):
+        assert ours.getLayerId(name) == theirs.getLayerId(name)
+    assert ours.getLayersCount("ReLU") == theirs.getLayersCount("ReLU")
+    assert (ours.getLayer(2).name, ours.getLayer(2).type) == (theirs.getLayer(2).name, theirs.getLayer(2).type)
+    assert np.array_equal(ours.getParam(1, 1), theirs.getParam(1, 1))
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 4, 4), (2, 3, 7, 5)])
+def test_forward_by_any_name_at_any_size(shape, files):
+    ours, theirs = both(*files)
+
+    def results(net, *names, method="forward"):
+        net.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
+        net.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
+        # Set each time, since OpenCV would scale its float input again on a second pass.
+        net.setInput(normal(*shape), "a", 2.0, 0.5)
+        net.setInput(np.uint8(9 * np.abs(normal(*shape, seed=1))), name="b", mean=(1, 2, 3), scalefactor=0.1)
+        return getattr(net, method)(*names)
+
+    assert_close(results(ours), results(theirs))
+    for name in theirs.getLayerNames():
+        assert_close(results(ours, name), results(theirs, name))
+    ends = [results(net, net.getUnconnectedOutLayersNames()) for net in (ours, theirs)]
+    slices = [results(net, ["slice"], method="forwardAndRetrieve")[0] for net in (ours, theirs)]
+    for found, wanted in (ends, slices):
+        assert isinstance(found, tuple) and len(found) == len(wanted) == 2
+        for mine, other in zip(found, wanted):
+            assert_close(mine, other)
+
+
+def test_buffers(files):
+    text, weights = (path.read_bytes() for path in files)
+    for net in (
+        readNetFromCaffe(text, weights),
+        readNetFromCaffe(bufferProto=bytearray(text), bufferModel=np.frombuffer(weights, np.uint8)),
+    ):
+        assert np.array_equal(net.getParam("top"), normal(3, 3, 3, 3))
+
+
+def test_detections_have_opencvs_shape_order_and_padding(here):
+    # OpenCV wants these defaults spelled out.
+    text = (ROOT / "models/balls/balls.prototxt").read_text()
+    [prototxt] = write(
+        here, text.replace("num_classes: 3", "num_classes: 3 share_location: true background_label_id: 0")
+    )
+    frame = cv2.dnn.blobFromImage(cv2.imread(str(ROOT / "models/balls/frame.png")), 1 / 128, (160, 120), (128,) * 3)
+    ours, theirs = both(prototxt, ROOT / "models/balls/balls.caffemodel")
+    for blob in (frame, 0 * frame, np.concatenate([frame[..., ::-1], frame]), frame[..., :104]):
+        ours.setInput(blob)
+        theirs.setInput(np.ascontiguousarray(blob))
+        assert_close(ours.forward(), theirs.forward())
+
+
+def test_mistakes_are_named(files):
+    net = readNetFromCaffe(*files)
+    with pytest.raises(BridgeError, match="call setInput first"):
+        net.forward()
+    with pytest.raises(BridgeError, match='did you mean "relu"'):
+        net.forward("relu1")
+    with pytest.raises(BridgeError, match="has no input"):
+        net.setInput(normal(1, 3, 4, 4), "c")
+
+
+def test_it_needs_no_opencv():
+    script = "import sys; sys.modules['cv2'] = None; import numpy as np; from caffe_bridge.opencv import *\n"
+    script += "net = readNetFromCaffe(*sys.argv[1:]); net.setInput(np.ones((3, 1, 8, 8)), 'left')\n"
+    script += "print(net.forward('left_embedding').shape)"
+    assert subprocess.check_output([sys.executable, "-c", script, *DIGITS], text=True) == "(3, 16)\n"
+
+
+# OpenCV lacks the DepthwiseConvolution of the first and the Upsample of the second, and ignores the phases of the third.
+NOT_IN_OPENCV = {"tusimple_lanes", "yoloface_500k_v2", "waifu2x_anime_rgb"}
+
+
+@pytest.mark.parametrize("name", sorted({folder.name for folder in TRAINED.glob("*")} - NOT_IN_OPENCV))
+def test_a_published_model(name):
+    ours, theirs = both(TRAINED / name / "net.prototxt", TRAINED / name / "weights.caffemodel")
+    names = ours.getUnconnectedOutLayersNames()
+    assert (ours.getLayerNames(), names) == (theirs.getLayerNames(), theirs.getUnconnectedOutLayersNames())
+    for blob, value in np.load(TRAINED / name / "inputs.npz").items():
+        ours.setInput(value, blob)
+        theirs.setInput(value, blob)
+    for mine, wanted in zip(ours.forward(names), theirs.forward(names)):
+        assert_close(mine, wanted)
