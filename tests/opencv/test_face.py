@@ -112,7 +112,7 @@ def test_it_needs_no_opencv():
     assert subprocess.check_output([sys.executable, "-c", script, *DIGITS], text=True) == "(3, 16)\n"
 
 
-# OpenCV lacks the DepthwiseConvolution of the first and the Upsample of the second, and ignores the phases of the third.
+# OpenCV lacks DepthwiseConvolution and Upsample, and runs the third one's training layers too.
 NOT_IN_OPENCV = {"tusimple_lanes", "yoloface_500k_v2", "waifu2x_anime_rgb"}
 
 
