@@ -83,6 +83,8 @@ ROWS = {
     "interp_two_bottoms": with_a_model("Interp"),
     "interp_use_blob_size": with_a_model("Interp", "interp_param { use_blob_size: true zoom_factor: 3 pad_beg: -1 }"),
     "l1_loss": inputs(a=(3, 4), b=(3, 4)) + layer("L1Loss", "a b", "y"),
+    "lrn_large": unary("LRN", (2, 4, 64, 65), "lrn_param { alpha: 0.3 k: 2 }"),
+    "lrn_large_other_beta": unary("LRN", (1, 7, 64, 65), "lrn_param { local_size: 3 alpha: 0.3 beta: 0.6 }"),
     "lrn_wide": unary("LRN", (2, 20, 3, 2), "lrn_param { local_size: 17 k: 2 }"),
     "lstm_ocr": unary("Lstm", (4, 2, 3), "lstm_param { num_output: 5 }"),
     "lstm_unbroken": inputs(x=(4, 2, 3))
@@ -160,4 +162,11 @@ CANNOT_VARY = {
     ],
 }
 
-CHECKED_AGAINST_OPENCV = ["hard_sigmoid_default", "hard_swish", "mish", "reorg", "reorg_three_channels"]
+CHECKED_AGAINST_OPENCV = [
+    "hard_sigmoid_default",
+    "hard_swish",
+    "lrn_large_other_beta",
+    "mish",
+    "reorg",
+    "reorg_three_channels",
+]

@@ -5,6 +5,7 @@ import pytest
 import caffe_bridge
 from caffe_bridge import BridgeError, Options
 from tests.layers import table as layer_table
+from tests.layers.detection.rows import NEED_PLUGIN
 from tests.layers.rows import CANNOT_VARY, ROWS
 from tests.nets import converted, write
 
@@ -37,9 +38,11 @@ def test_varying_shapes(name, axes, here):
 
 @pytest.mark.rtx
 @pytest.mark.parametrize("name", [name for name in ROWS if name != "convolution_4d"])
-def test_engine_builds_with_no_plugin(name, here):
+def test_engine_builds_with_no_plugin_that_it_can_do_without(name, here):
     converted(here, ROWS[name], dynamic=None if name in CANNOT_VARY["batch"] else "batch")
-    assert caffe_bridge.build("net.onnx", output="net.engine", plugins="none", runtime="rtx").plugin_layers == 0
+    plugins = "needed" if name in NEED_PLUGIN else "none"
+    record = caffe_bridge.build("net.onnx", output="net.engine", plugins=plugins, runtime="rtx")
+    assert bool(record.plugin_layers) == (name in NEED_PLUGIN)
 
 
 @pytest.mark.gpu

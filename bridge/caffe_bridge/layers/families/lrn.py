@@ -6,12 +6,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from caffe_bridge.caffe.fields import Fields, UInt
-from caffe_bridge.core.shapes import Shape, require_rank
+from caffe_bridge.core.shapes import Shape, count, example, require_rank
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import Layer
 from caffe_bridge.layers.graph import Graph, Value
 from caffe_bridge.layers.registry import register
 from caffe_bridge.support.errors import require
+
+# From this many pixels on, onnxruntime's own LRN takes much of a net's time. A classifier's planes are smaller, and its
+# file keeps to standard ops.
+_LARGE_PLANE = 64 * 64
 
 
 class LRNParameter(Fields):
@@ -28,7 +32,10 @@ class LRNParameter(Fields):
 
 @register
 class LRN(Layer):
-    """x * (k + alpha * the window's mean square) ^ -beta. Within a channel, Caffe ignores k and uses 1."""
+    """y = x * (k + alpha * the window's mean square) ^ -beta. Within a channel, Caffe ignores k and uses 1.
+
+    Defined in src/caffe/layers/lrn_layer.cpp of BVLC/caffe.
+    """
 
     type_name = "LRN"
     lrn_param: LRNParameter
@@ -43,7 +50,8 @@ class LRN(Layer):
         return [bottoms[0]]
 
     def forward(self, bottoms: list[Array], weights: list[Array]) -> list[Array]:
-        p, x = self.lrn_param, bottoms[0]
+        p = self.lrn_param
+        [x] = bottoms
         squares = x * x
         for axis in [1] if self.is_across else [2, 3]:
             padding = [(p.local_size // 2,) * 2 if each == axis else (0, 0) for each in range(4)]
@@ -52,20 +60,29 @@ class LRN(Layer):
         return [x * ((p.k if self.is_across else 1) + p.alpha * squares) ** -p.beta]
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
-        p, x = self.lrn_param, bottoms[0]
-        size, half = p.local_size, p.local_size // 2
+        p = self.lrn_param
+        [x] = bottoms
         # The range that both onnxruntime and TensorRT accept for their own LRN.
-        if self.is_across and size <= 15 and p.alpha > 0 and p.beta >= 0.01 and p.k >= 1e-5:
-            return [g.op("LRN", x, size=size, alpha=float(p.alpha), beta=float(p.beta), bias=float(p.k))]
-        if self.is_across:
-            columns = g.reshape(x * x, [0, 1, g.sizes(x)[1], -1])
-            means = g.op("AveragePool", columns, kernel_shape=[size, 1], pads=[half, 0] * 2, count_include_pad=1)
-            base = g.reshape(means, g.sizes(x)) * p.alpha + p.k
-        else:
-            base = (
-                g.op("AveragePool", x * x, kernel_shape=[size] * 2, pads=[half] * 4, count_include_pad=1) * p.alpha + 1
-            )
-        return [x * g.op("Pow", base, -p.beta)]
+        if self.is_across and p.local_size <= 15 and p.alpha > 0 and p.beta >= 0.01 and p.k >= 1e-5:
+            attributes = {"size": p.local_size, "alpha": float(p.alpha), "beta": float(p.beta), "bias": float(p.k)}
+            if example(count(x.known_shape[2:])) >= _LARGE_PLANE:
+                return [g.custom("LRN", x, dtype=None, **attributes)]
+            return [g.op("LRN", x, **attributes)]
+        base = self._lower_mean_squares(g, x) * p.alpha + (p.k if self.is_across else 1)
+        if p.beta != 0.75:
+            return [x * g.op("Pow", base, -p.beta)]
+        # Two roots cost far less than a power.
+        root = g.op("Sqrt", base)
+        return [x / (root * g.op("Sqrt", root))]
+
+    def _lower_mean_squares(self, g: Graph, x: Value) -> Value:
+        size = self.lrn_param.local_size
+        half = size // 2
+        if not self.is_across:
+            return g.op("AveragePool", x * x, kernel_shape=[size] * 2, pads=[half] * 4, count_include_pad=1)
+        columns = g.reshape(x * x, [0, 1, g.sizes(x)[1], -1])
+        means = g.op("AveragePool", columns, kernel_shape=[size, 1], pads=[half, 0] * 2, count_include_pad=1)
+        return g.reshape(means, g.sizes(x))
 
     def needs_fp32(self) -> bool:
         return True

@@ -11,8 +11,7 @@ from caffe_bridge.caffe.fields import Fields, SwitchedOff, UInt
 from caffe_bridge.core.shapes import Shape, example, examples, fixed, require_rank, show
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import Layer
-from caffe_bridge.layers.families.pool_windows import LOWEST as LOWEST
-from caffe_bridge.layers.families.pool_windows import Pool
+from caffe_bridge.layers.families.pool_windows import LOWEST, Pool
 from caffe_bridge.layers.families.ranking import lower_first_maximum
 from caffe_bridge.layers.families.windows import NdWindowFields, Window, WindowFields
 from caffe_bridge.layers.graph import Graph, Value, product
