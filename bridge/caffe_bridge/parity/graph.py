@@ -52,6 +52,7 @@ class FileGraph:
 
     def __init__(self, file: OnnxFile) -> None:
         self.file = file
+        self._is_fp16_file = file.precision == "fp16"
         graph = file.model.graph
         self._nodes = list(graph.node)
         self._makers = {name: position for position, node in enumerate(self._nodes) for name in node.output if name}
@@ -116,7 +117,7 @@ class FileGraph:
 
     def computes_in_fp16(self, part: Part) -> bool:
         """Whether any value of a part is held in half precision, in a file that says that it uses that."""
-        if self.file.precision != "fp16":
+        if not self._is_fp16_file:
             return False
         types = [self._types.get(name) for name in (*part.inputs, *part.outputs)]
         types += [tensor.data_type for tensor in part.constants]

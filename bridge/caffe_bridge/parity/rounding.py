@@ -7,6 +7,7 @@ back end may be off too. A value that does not cancel moves far less than the to
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -41,13 +42,16 @@ class Spread:
         self._run = run
         self._bottoms = bottoms
         self._shake = shake
-        self._random = np.random.default_rng(0)
         self._runs = 0
         self._exact: set[Blob] = set()
         self._choices: dict[Node, list[Array]] = {}
         self._cancelling: set[Node] = set()
         self._unshaken: Mapping[str, Array] = {}
         self._moves: dict[str, Array] = {}
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def excused(
         self, result: BlobResult, name: str, wanted: Array, got: Array, judge: Callable[[Array], BlobResult]
@@ -108,4 +112,6 @@ class Spread:
         shake = max(self._shake, least_shake)
         if blob in self._exact or value.dtype.kind != "f":
             return value
-        return np.asarray(value * self._random.uniform(1 - shake, 1 + shake, value.shape), value.dtype)
+        # No value is left nearly still.
+        moves = self._random.uniform(-0.5, 0.5, value.shape)
+        return np.asarray(value * (1 + shake * (moves + np.copysign(0.5, moves))), value.dtype)

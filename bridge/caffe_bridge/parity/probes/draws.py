@@ -91,8 +91,9 @@ class Draws:
                 yield self._probe(name, shapes, draw)
         yield from self._special_indices(shapes)
         for _ in range(_MOST_SWEEPS):
-            if self.unread_rows:
-                yield self._probe("further indices", shapes, self._signed)
+            if not self.unread_rows:
+                break
+            yield self._probe("further indices", shapes, self._signed)
 
     def both_signs(self, shapes: BlobShapes) -> Iterator[Probe]:
         """Values of an ordinary size, and then their negatives, so that each place has seen both signs."""
