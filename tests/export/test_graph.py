@@ -1,5 +1,7 @@
 """The form of the ONNX graph: its ops, names, fusions, preprocessing and files."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -7,12 +9,14 @@ import pytest
 import caffe_bridge
 from benchmarks.cpu import architectures
 from caffe_bridge import BridgeError, Options
+from caffe_bridge.artifacts import onnx_file
 from caffe_bridge.core import weights
 from caffe_bridge.support import limits
 from models import caffemodel_writer
 from tests.layers.rows import ROWS, unary
 from tests.nets import (
     DIGITS,
+    ROOT,
     Case,
     assert_close,
     both_results,
@@ -231,3 +235,32 @@ def test_random_weights_keep_a_deep_residual_net_finite_and_varied(here):
 
 def test_resnet50_has_at_most_130_nodes(here):
     assert len(converted(here, architectures.resnet((3, 4, 6, 3))).graph.node) <= 130
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        (conv("x", "a", fields="kernel_size: 3 stride: 2"), ["a Nx4xOUT_HxOUT_W"]),
+        (
+            conv("x", "a", fields="kernel_size: 2") + conv("x", "b", fields="kernel_h: 2 kernel_w: 3"),
+            ["a Nx4xOUT_HxOUT_W", "b Nx4xOUT_HxOUT_W_1"],
+        ),
+        (layer("Flatten", "x", "a"), ["a NxLENGTH"]),
+    ],
+)
+def test_an_outputs_varying_axes_are_named_after_what_they_count(text, shapes, here):
+    files = write(here, inputs(x=(1, 3, 9, 9)) + text)
+    options = Options(random_weights=True, dynamic="all")
+    assert list(map(str, caffe_bridge.convert(*files, output="net.onnx", options=options).outputs)) == shapes
+
+
+def test_a_detectors_varying_axis_counts_boxes(cli, here):
+    net = ROOT / "models/balls/balls.prototxt", ROOT / "models/balls/balls.caffemodel"
+    assert " 1x1xBOXESx7" in cli("convert", *net, "--dynamic", "batch", "-o", "net.onnx").out
+
+
+def test_a_mean_image_given_as_an_array_is_stored_once_and_comes_back(here):
+    mean = normal(3, 9, 9)
+    model = converted(here, inputs(x=(1, 3, 9, 9)) + conv("x", "a"), mean=mean)
+    assert json.loads(model.metadata_props[0].value)["options"]["mean"] is None
+    assert onnx_file.read(here / "net.onnx").record.options.mean == Options(mean=mean).mean

@@ -72,6 +72,6 @@ def _print_conversion(result: "Conversion") -> None:
     for reason, names in layers_by_reason.items():
         say(f"Kept in float ({reason}): {', '.join(names)}")
     if result.cosine is not None:
-        say(f"Lowest cosine of an output, on the held-out samples: {result.cosine:.5f}")
+        say(f"Lowest cosine of an output, on the held-out samples: {result.cosine:.6f}")
     if result.calibration_cache:
         say(f"Wrote {result.calibration_cache}: a calibration cache for the fp32 ONNX file")

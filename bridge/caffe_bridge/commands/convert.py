@@ -1,6 +1,5 @@
 """`convert`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,11 +40,6 @@ class Conversion:
     cosine: float | None = None
     calibration_cache: Path | None = None
     failures: tuple[str, ...] = ()
-
-
-def option_files(options: Options) -> list[PathLike | None]:
-    """The files that the options name, which no output may overwrite."""
-    return [options.custom_layers, options.mean if isinstance(options.mean, str | os.PathLike) else None]
 
 
 @arguments.checked

@@ -86,13 +86,13 @@ class Skeleton:
         inputs = self._described(lowered.inputs.values())
         outputs = self._described(lowered.outputs.values())
         graph = onnx.helper.make_graph(nodes, net.name or "net", inputs, outputs, value_info=self._described(inner))
-        ours = sorted({op.op_type for op in lowered.ops if op.domain})
+        functions = custom_ops.functions_for(nodes)
         opsets = [("", custom_ops.OPSET)]
-        if ours:
+        if functions:
             opsets.append((custom_ops.DOMAIN, 1))
         self.model = onnx.helper.make_model(
             graph,
-            functions=[custom_ops.function(op_type) for op_type in ours],
+            functions=functions,
             opset_imports=[onnx.helper.make_opsetid(*opset) for opset in opsets],
             ir_version=custom_ops.IR_VERSION,
             producer_name="caffe-bridge",

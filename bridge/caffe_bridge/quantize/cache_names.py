@@ -67,11 +67,12 @@ def match(entries: Mapping[str, float], layers: Sequence[Wired]) -> Matches:
     found.update({keyed[name]: scale for name, scale in entries.items() if name in keyed and name not in named})
 
     def is_ours(name: str) -> bool:
-        # TensorRT adds "x copy" for a blob that it copies, and values inside a layer are named below the layer.
-        stem = name.removesuffix(" copy")
+        # TensorRT calls its copy of a blob "x copy". We call an input that is also an output "x_out", and name the
+        # values inside a layer below that layer.
+        stem = name.removesuffix(" copy").removesuffix("_out")
         parents = {stem[:index] for index, letter in enumerate(stem[:1000]) if letter == "/"}
         is_inside = not (parents.isdisjoint(layer_names) and parents.isdisjoint(named))
-        return stem in named or stem in keyed or is_inside or name.startswith("(Unnamed ")
+        return name in named or stem in named or stem in keyed or is_inside or name.startswith("(Unnamed ")
 
     scales = _shared_with_copies({wire: scale for wire, scale in found.items() if scale}, layers)
     absent = [name for name, wire in named.items() if name not in entries and wire not in scales]

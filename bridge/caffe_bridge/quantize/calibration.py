@@ -21,10 +21,7 @@ from caffe_bridge.support import progress
 from caffe_bridge.support.errors import BridgeError, counted, log, quoted
 
 _HELD_OUT_ONE_IN = 5
-# So many samples are held out at most, unless they are small enough for more to fit in the bytes.
 _MOST_HELD_OUT = 20
-_MOST_SMALL_HELD_OUT = 200
-_HELD_OUT_BYTES = 2**21
 _FEW_SAMPLES = 10
 
 
@@ -48,7 +45,7 @@ def from_samples(
         if not (min_cosine > 0 and fit.weights):
             return Outcome.of(placement, placement.plan(fit), {})
         found = floor.search(placement, fit, held_out, min_cosine)
-    reasons = dict.fromkeys(found.in_float, f"for --min-cosine {min_cosine:g}")
+    reasons = dict.fromkeys(found.in_float, f"for --min-cosine {min_cosine:.10g}")
     return Outcome.of(placement, placement.plan(fit, found.in_float), reasons, found.cosine)
 
 
@@ -120,8 +117,7 @@ class _Reserve:
         # The second is the first to be held out, so that two samples are enough.
         if phase != 1:
             return feeds
-        held_bytes = len(self.samples) * sum(each.nbytes for each in feeds.values())
-        if turn < _MOST_HELD_OUT or (turn < _MOST_SMALL_HELD_OUT and held_bytes < _HELD_OUT_BYTES):
+        if turn < _MOST_HELD_OUT:
             self.samples.append(feeds)
             return None
         place = self._random.integers(turn + 1)

@@ -1,0 +1,1 @@
+"""The accuracy of INT8 beside onnxruntime's quantiser, and what calibrating costs."""
