@@ -67,10 +67,12 @@ class Value:
 
     @property
     def rank(self) -> int:
+        """A bottom's number of axes."""
         return len(self.known_shape)
 
     @property
     def known_shape(self) -> Shape:
+        """A bottom's shape. Asking it of any other value raises TypeError."""
         if self.shape is None:
             raise TypeError("only a layer's bottoms have a known shape")
         return self.shape
@@ -129,6 +131,7 @@ class Graph(Protocol):
 
 
 def product(sizes: Sequence[Size]) -> Size:
+    """The product of sizes: a number if all are numbers, and otherwise a value in the graph."""
     result: Size = 1
     for size in sizes:
         result = result * size

@@ -68,21 +68,28 @@ class Pool(NamedTuple):
 
     def mask(self, x: Array) -> Array:
         """Where in its plane each maximum was first found, row by row; -1 for an empty window."""
-        values = np.fmax(x, LOWEST)
-        places = np.broadcast_to(np.arange(math.prod(x.shape[2:]), dtype=np.int32).reshape(x.shape[2:]), x.shape)
+        values = x
+        places = np.broadcast_to(np.arange(math.prod(x.shape[2:]), dtype=np.float32).reshape(x.shape[2:]), x.shape)
         for axis in (3, 2):
-            lines = np.moveaxis(values, axis, 0)
-            firsts = []
-            for window in self._caffe_windows(axis - 2, len(lines)):
-                start = max(window.start, 0)
-                inside = lines[start : window.stop]
-                firsts.append(start + inside.argmax(axis=0) if len(inside) else np.full(lines.shape[1:], len(lines)))
-            chosen = np.moveaxis(np.stack(firsts), 0, axis)
-            is_empty = chosen == len(lines)
-            chosen[is_empty] = 0
-            values = np.where(is_empty, LOWEST, np.take_along_axis(values, chosen, axis))
-            places = np.take_along_axis(places, chosen, axis)
-        return np.where(values > LOWEST, places, -1).astype(np.float32)
+            values, places = self._first_maxima(values, places, axis)
+        return places
+
+    def _first_maxima(self, values: Array, places: Array, axis: int) -> tuple[Array, Array]:
+        """The largest value in each window along one axis, and the place that goes with the first such value."""
+        size = values.shape[axis]
+        windows = self._caffe_windows(axis - 2, size)
+        starts = np.array([max(window.start, 0) for window in windows])
+        stops = np.array([min(window.stop, size) for window in windows])
+        shape = (*values.shape[:axis], len(windows), *values.shape[axis + 1 :])
+        best = np.full(shape, LOWEST, np.float32)
+        best_places = np.full(shape, -1, np.float32)
+        for tap in range((stops - starts).max()):
+            is_inside = (starts + tap < stops).reshape(-1, *[1] * (3 - axis))
+            candidates = values.take(starts + tap, axis, mode="clip")
+            is_better = is_inside & (candidates > best)
+            best = np.where(is_better, candidates, best)
+            best_places = np.where(is_better, places.take(starts + tap, axis, mode="clip"), best_places)
+        return best, best_places
 
     def lower(self, g: Graph, x: Value) -> Value:
         """Explicit pads and rounding down: runtimes disagree on what ONNX's `ceil_mode` means."""
