@@ -98,4 +98,4 @@ def _draw_boxes(canvas: Image.Image, boxes: answers.Boxes, names: ClassNames) ->
         top, bottom = sorted(box[1::2])
         thickness = max(max(canvas.size) // 300, 1)
         ImageDraw.Draw(canvas).rectangle((left, top, right, bottom), outline=_colour(label), width=thickness)
-        _draw_caption(canvas, left, max(top - _text_height(canvas) - 3, 0), f"{names[label]} {score:.2f}", label)
+        _draw_caption(canvas, left, max(top - _text_height(canvas) - 3, 0), f"{names[label]}: {score:.0%}", label)

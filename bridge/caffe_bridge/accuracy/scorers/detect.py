@@ -65,6 +65,8 @@ def _gap(baseline: Boxes, model: Boxes) -> Gap:
     """Each sure box of either model counts by its score, and by how far it is from the other's nearest."""
     amount = _unmatched(baseline.sure(), model) + _unmatched(model.sure(), baseline)
     boxes = counted(len(model.sure().labels), "object")
+    if len(model.sure().labels) == len(baseline.sure().labels):
+        return Gap(amount, f"{boxes} in both, with other corners, classes or scores")
     return Gap(amount, f"{boxes}, where the baseline finds {len(baseline.sure().labels)}")
 
 
