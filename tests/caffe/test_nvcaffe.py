@@ -113,6 +113,12 @@ def test_batch_norm_in_each_order(fields, blobs, wanted, here, caplog):
     assert not caplog.text
 
 
+def test_synopsys_may_add_eps_after_the_root(here):
+    text = batch_norm("add_eps_before_sqrt: false eps: 1")
+    for result in both_results(here, text, X, {"bn": [MEAN, VARIANCE, [1]]}):
+        assert_close(result["bn"], normalised(eps=0, scale=1, bias=0, variance=np.array([3, 1.5, 4]) ** 2))
+
+
 def test_five_blobs_fold_into_the_convolution_before_them(here):
     text = inputs(x=X.shape) + conv("x", "c", 3, "kernel_size: 1 bias_term: false") + layer("BatchNorm", "c", "bn")
     weights = {"c": [np.eye(3).reshape(3, 3, 1, 1)], "bn": [SCALE, BIAS, MEAN, VARIANCE, [0]]}

@@ -76,6 +76,7 @@ def test_the_two_files_may_come_in_either_order(here):
         (TEXT.replace("pad: 1", "pad: -1").encode(), '"pad" takes a whole number from 0'),
         (TEXT.replace("num_output: 24", "num_output: 24 num_output: 1").encode(), "given twice"),
         (TEXT.replace("scale: 0.00390625", "scale: 0,0039").encode(), "expected a field's name"),
+        (b"input: 'x' input_dim: $#batch_size#$", "if this file is a template"),
         (b"a {" * 1000, "nested deeper than the limit"),
         (b"layer {}" * (limits.LAYERS + 1), "more layers than the limit"),
         (b"#" * (limits.PROTOTXT_BYTES + 1), "past the limit"),
@@ -210,6 +211,7 @@ START = inputs(x=(1, 2, 3, 3)) + layer("TanH", "x", "a")
         (layer("Flatten", "a", "f") + layer("ReLU", "f", "f") + layer("AbsVal", "a", "b"), 'also overwrites "a"'),
         (layer("Eltwise", "a x", "a"), "in-place SUM"),
         (layer("ReLU", "a", "b", "pooling_param { kernel_size: 2 }"), "does not read"),
+        (layer("ReLU", "a", "b", "python_param { module: 'earlier' }"), "does not read"),
         (conv("a", "b", 2, "kernel_size: 2") + layer("Crop", "a b", "c"), "FCN and HED"),
         (layer("AbsVal", "a", "b") + layer("Flatten", "a", "f") + layer("ReLU", "f", "f"), None),
         (

@@ -13,6 +13,7 @@ ROWS = {
     "bn_segnet_learn": unary("BN", (2, 3, 4, 5), "bn_param { bn_mode: LEARN }"),
     "concat_per_fla_fuse": inputs(a=(2, 4, 3, 5), b=(2, 6, 2, 1))
     + layer("Concat", "a b", "y", "concat_param { per_fla_fuse: true }"),
+    "hdf5_output": unary("TanH", (2, 3)) + layer("HDF5Output", "x x", "", "hdf5_output_param { file_name: 'a.h5' }"),
     "l2_bare_normalize": unary("Normalize", (2, 5)),
     "l2_rank1": unary("L2Normalize", (5,)),
     "memory_data": layer(

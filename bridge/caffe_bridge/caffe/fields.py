@@ -25,7 +25,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from google.protobuf import text_format
 
-from caffe_bridge.caffe.prototxt import Field, Message, Word
+from caffe_bridge.caffe.prototxt import TEMPLATE_REMEDY, Field, Message, Word
 from caffe_bridge.support.errors import listed, quoted, suggestion
 
 UInt = Annotated[int, "unsigned"]
@@ -187,7 +187,7 @@ def _value(kind: Any, field: Field, complain: Complain) -> object:
     except ValueError:
         # Any letter but the e of an exponent.
         is_placeholder = kind is not bool and re.search(r"[A-DF-Za-df-z_]", value)
-        remedy = "; if this file is a template, fill in its placeholders" if is_placeholder else ""
+        remedy = f"; {TEMPLATE_REMEDY}" if is_placeholder else ""
         raise ValueError(f"takes {wanted}, not {value[:40]}{remedy}") from None
 
 

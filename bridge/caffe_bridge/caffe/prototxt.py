@@ -12,7 +12,10 @@ from google.protobuf.text_format import ParseError, Tokenizer
 from caffe_bridge.support import files, limits
 from caffe_bridge.support.errors import BridgeError, quoted
 
+TEMPLATE_REMEDY = "if this file is a template, fill in its placeholders"
+
 _CLOSERS = {"{": "}", "<": ">"}
+_PLACEHOLDER_MARKS = ("$", "%", "@")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -153,6 +156,8 @@ class _Parser:
             except ParseError as error:
                 cause = f'the text of "{name}" lacks its closing quote or has a bad "\\" escape; correct it'
                 raise self.error(cause, line) from error
+        if token in _PLACEHOLDER_MARKS:
+            raise self.error(f'the value of "{name}" starts with "{token}"; {TEMPLATE_REMEDY}')
         if not token.isascii() or not (token[:1].isalnum() or token[:1] in ("_", "-", "+", ".")):
             raise self.unexpected(f'a value for "{name}"')
         self.tokens.NextToken()

@@ -11,6 +11,7 @@ from caffe_bridge.caffe.prototxt import Field, Message
 from caffe_bridge.caffe.stored import StoredLayer
 from caffe_bridge.core.options import Options
 from caffe_bridge.layers.base import MANY, Layer, Site
+from caffe_bridge.layers.python import PythonLayer
 from caffe_bridge.layers.registry import Registry, UnknownLayer, is_ours, ours
 from caffe_bridge.load import trt_plugins
 from caffe_bridge.load.findings import Findings
@@ -103,7 +104,8 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
     if stock is None or not isinstance(field.value, Message):
         return False
     complaints: list[str] = []
-    fields.read(stock, field.value, lambda _, cause: complaints.append(cause))
+    if stock is not fields.Ignored:
+        fields.read(stock, field.value, lambda _, cause: complaints.append(cause))
     if not complaints:
         findings.warn(text, f"it has a {field.name}, which this type of layer does not read, in Caffe or here")
     return not complaints
@@ -111,7 +113,7 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
 
 @functools.cache
 def _stock_blocks() -> dict[str, type[fields.Fields]]:
-    stock = [kind for kind in ours().classes if kind.fork == Layer.fork]
+    stock = [PythonLayer, *(kind for kind in ours().classes if kind.fork == Layer.fork)]
     return {name: slot.kind for kind in stock for name, slot in fields.schema(kind).items()}
 
 

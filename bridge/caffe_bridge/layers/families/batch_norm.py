@@ -41,6 +41,8 @@ class BatchNormParameter(Fields):
     filler: Filler | None = None
     stats_batch_size: UInt = 0
     relu: Annotated[bool, SwitchedOff("applies a ReLU to the result")] = False
+    # Synopsys'. With false, the divisor is sqrt(variance) + eps, as in Darknet.
+    add_eps_before_sqrt: bool = True
     # happynear/caffe-windows'.
     disable_mean: Annotated[bool, SwitchedOff("leaves the mean in")] = False
     disable_variance: Annotated[bool, SwitchedOff("does not divide by the deviation")] = False
@@ -124,10 +126,11 @@ class BatchNorm(ChannelNormalization):
         return max(self.batch_norm_param.eps, _NVCAFFE_LEAST_EPS) if self.is_nvcaffes else self.batch_norm_param.eps
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
-        require(
-            not (self.uses_batch and self.batch_norm_param.stats_batch_size),
-            "stats_batch_size normalises parts of the batch by their own statistics; set use_global_stats: true",
-        )
+        p = self.batch_norm_param
+        if self.uses_batch:
+            remedy = "is not supported with the batch's own statistics; set use_global_stats: true"
+            require(not p.stats_batch_size, f"stats_batch_size {remedy}")
+            require(p.add_eps_before_sqrt, f"add_eps_before_sqrt: false {remedy}")
         return super().shapes(*bottoms)
 
     def weights(self, *bottoms: Shape) -> list[WeightSpec]:
@@ -190,7 +193,10 @@ class BatchNorm(ChannelNormalization):
         else:
             factor = blobs["factor"].item() if "factor" in blobs else 1
             reciprocal = 1 / factor if factor else 0
-            y = (x - blobs["mean"] * reciprocal) / np.sqrt(blobs["variance"] * reciprocal + self.eps)
+            variance = blobs["variance"] * reciprocal
+            is_inside = self.batch_norm_param.add_eps_before_sqrt
+            deviation = np.sqrt(variance + self.eps) if is_inside else np.sqrt(variance) + self.eps
+            y = (x - blobs["mean"] * reciprocal) / deviation
         if "scale" in blobs:
             y = y * blobs["scale"] + blobs.get("bias", 0)
         return [y]
@@ -200,7 +206,10 @@ class BatchNorm(ChannelNormalization):
         mean, variance = blobs["mean"], blobs["variance"]
         if "factor" in blobs:
             mean, variance = (_divided(statistic, blobs["factor"]) for statistic in (mean, variance))
-        scale = blobs.get("scale", 1) * (variance + self.eps) ** -0.5
+        if self.batch_norm_param.add_eps_before_sqrt:
+            scale = blobs.get("scale", 1) * (variance + self.eps) ** -0.5
+        else:
+            scale = blobs.get("scale", 1) / (variance**0.5 + self.eps)
         return scale, blobs.get("bias", 0) - mean * scale
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.caffe.fields import Fields, Ignored, UInt
 from caffe_bridge.core.shapes import (
     Dim,
     Shape,
@@ -45,6 +45,8 @@ class Split(Moving):
     type_name = "Split"
     top_count = (1, MANY)
     shares_memory = True
+    # Intel's, which holds nothing but the engine.
+    split_param: Ignored
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         return [bottoms[0]] * self.site.tops
@@ -74,6 +76,22 @@ class Silence(Moving):
         return []
 
     def lower(self, g: Graph, bottoms: list[Value], weights: list[Weights]) -> list[Value]:
+        return []
+
+
+@register
+class HDF5Output(Silence):
+    """tops = none. Caffe saves its two bottoms to a file; here nothing is written.
+
+    Defined in src/caffe/layers/hdf5_output_layer.cpp of BVLC/caffe.
+    """
+
+    type_name = "HDF5Output"
+    bottom_count = (2, 2)
+    hdf5_output_param: Ignored
+
+    def shapes(self, *bottoms: Shape) -> list[Shape]:
+        self.note("it writes no file here; to get its bottoms as outputs, name them in --to")
         return []
 
 

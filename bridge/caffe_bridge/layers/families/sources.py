@@ -1,12 +1,12 @@
 """Layers with no bottoms."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 
 from caffe_bridge.caffe.blocks import BlobShape, Filler
-from caffe_bridge.caffe.fields import Fields, UInt
+from caffe_bridge.caffe.fields import Fields, SwitchedOff, UInt
 from caffe_bridge.core.shapes import Shape
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.layers.base import MANY, Layer, WeightSpec
@@ -61,6 +61,7 @@ class MemoryDataParameter(Fields):
     channels: UInt = 0
     height: UInt = 0
     width: UInt = 0
+    transpose: Annotated[bool, SwitchedOff("swaps the height and the width of each picture that is fed")] = False
 
 
 @register
