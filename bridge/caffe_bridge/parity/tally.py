@@ -8,8 +8,7 @@ from caffe_bridge.parity.results import BlobResult, Comparison, Sides
 
 def badness(result: BlobResult) -> tuple[bool, float, float]:
     """A key by which the worst result sorts last."""
-    share = 0 if result.excuse else result.needed_rtol
-    return not result.passed, share, -result.cosine
+    return not result.passed, result.needed_rtol, -result.cosine
 
 
 def noisiness(result: BlobResult) -> tuple[bool, float, float]:

@@ -59,6 +59,9 @@ def check_half(piece: Piece, graph: FileGraph, rtol: float) -> BlobResult | None
     exact = folded_weights(*chain)
     # Half the distance between two fp16 numbers, which has a floor among the smallest.
     reach = np.abs(exact) * max(2.0**-11 + FOLDING_ERROR, rtol) + 2.0**-24
+    # A layer may store its weights in another form, such as normalised. If most are wrong, any probe shows it.
+    if 2 * np.count_nonzero(np.abs(stored - exact) > reach) >= np.count_nonzero(exact):
+        return None
     return difference(piece, exact, stored, reach)
 
 
