@@ -145,6 +145,15 @@ def test_a_whole_detector_has_no_cumsum_and_ignores_the_order_of_ties(name, here
         np.testing.assert_array_equal(got, wanted)
 
 
+@pytest.mark.parametrize("eta", [1, 0.9])
+@pytest.mark.parametrize("dynamic", [None, "batch"])
+def test_stock_onnxruntime_loads_each_body_without_a_warning(eta, dynamic, here, capfd):
+    converted(here, ROWS["refinedet"].replace("nms_threshold: 0.4", f"nms_threshold: 0.7 eta: {eta}"), dynamic=dynamic)
+    capfd.readouterr()
+    onnxruntime.InferenceSession("net.onnx")
+    assert capfd.readouterr().err == ""
+
+
 @pytest.mark.rtx
 @pytest.mark.parametrize("eta", [1, 0.9])
 @pytest.mark.parametrize("dynamic", [None, "all"])
