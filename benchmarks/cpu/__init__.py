@@ -1,1 +1,1 @@
-"""Speed and memory of converting, beside OpenCV."""
+"""The speed and memory of converting, and the speed of converted detectors, beside OpenCV."""

@@ -1,123 +1,25 @@
-"""Measures whole processes side by side: python -m benchmarks.cpu PYTHON_WITH_OPENCV_4. For Linux."""
+"""python -m benchmarks.cpu PYTHON_WITH_OPENCV_4 [converting | running]. For Linux."""
 
-import compileall
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
-import caffe_bridge
-from benchmarks.cpu import architectures
+from benchmarks.cpu import converting, running, table
 
-Command = list[str | Path]
-
-ROUNDS = 5
-BRIDGE = Path(sys.executable).with_name("caffe-bridge")
-LOAD = "import cv2, sys; net = cv2.dnn.readNetFromCaffe(*sys.argv[1:])"
-# Each prints the median time of `step`, after a warm-up.
-FORWARD = """
-import sys, timeit, numpy
-x = numpy.random.default_rng(0).standard_normal((1, 3, 224, 224), numpy.float32)
-{}
-print(numpy.median(timeit.repeat(step, number=1, repeat=9)[2:]))
-"""
-OPENCV_STEP = f"{LOAD}\ndef step(): net.setInput(x); net.forward()"
-ORT_STEP = """
-import onnxruntime
-session = onnxruntime.InferenceSession(sys.argv[1])
-step = lambda: session.run(None, {'data': x})
-"""
-REFERENCE_STEP = """
-from caffe_bridge import Options
-from caffe_bridge.load import loader
-from caffe_bridge.runners.reference import ReferenceRunner
-runner = ReferenceRunner(loader.load(loader.Sources.of(*sys.argv[1:]), Options()).net)
-step = lambda: runner.run({'data': x})
-"""
-# A child starts with its parent's peak memory, so a small process in between does the measuring.
-LAUNCHER = """
-import os, sys, time
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
-sys.exit(bool(status))
-"""
+PARTS = {"converting": converting.measure, "running": running.measure}
 
 
-class Measure(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
-def printed(command: Command) -> list[float]:
-    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True).stdout
-    return [float(word) for word in output.splitlines()[-1].split()]
-
-
-def side_by_side(folder: Path, *commands: Command, rounds: int = ROUNDS) -> list[Measure]:
-    """Median time and largest memory. The commands take turns, after one round that fills the file cache."""
-    found: list[list[list[float]]] = [[] for _ in commands]
-    for _ in range(rounds + 1):
-        for runs, command in zip(found, commands):
-            (folder / "out.onnx").unlink(missing_ok=True)
-            runs.append(printed([sys.executable, "-S", "-c", LAUNCHER, *command]))
-    return [Measure(statistics.median(run[0] for run in runs[1:]), max(run[1] for run in runs)) for runs in found]
-
-
-def row(work: str, ours: float, other: str, theirs: float, most: float, unit: str = "s") -> None:
-    figures = f"{ours:.3g} {unit} | {other}: {theirs:.3g} {unit} | {ours / theirs:.2f}"
-    print(f"| {work} | {figures} | {most:g} | {'met' if ours <= most * theirs else 'MISSED'} |", flush=True)
-
-
-def full_size(folder: Path, opencv: str) -> None:
-    output = folder / "out.onnx"
-    for name, text, most in (
-        ("VGG-16", architectures.vgg16(), 1),
-        ("ResNet-152", architectures.resnet((3, 8, 36, 3)), 4),
-    ):
-        files = architectures.save(folder, name, text)
-        theirs, ours = side_by_side(folder, [opencv, "-c", LOAD, *files], [BRIDGE, "convert", *files, "-o", output])
-        row(f"Convert {name}", ours.seconds, "OpenCV's load", theirs.seconds, most)
-        row(f"Peak memory, {name}", ours.megabytes, "weights + 200 MB", files[1].stat().st_size / 1e6 + 200, 1, "MB")
-
-    [in_onnxruntime] = printed([sys.executable, "-c", FORWARD.format(ORT_STEP), output])
-    [in_opencv] = printed([opencv, "-c", FORWARD.format(OPENCV_STEP), *files])
-    [in_reference] = printed([sys.executable, "-c", FORWARD.format(REFERENCE_STEP), *files])
-    row("ResNet-152 in onnxruntime", in_onnxruntime, "OpenCV's forward", in_opencv, 1)
-    row("ResNet-152 in the reference", in_reference, "onnxruntime", in_onnxruntime, 10)
-
-    commands: list[Command] = [[sys.executable, "-c", "import numpy"], [BRIDGE, "--help"], [BRIDGE, "inspect", *files]]
-    bare, helping, inspecting = side_by_side(folder, *commands, rounds=3 * ROUNDS)
-    row("`--help`", helping.seconds, "`import numpy`", bare.seconds, 2)
-    row("`inspect` ResNet-152", inspecting.seconds, "`import numpy`", bare.seconds, 6)
-
-
-def scaling(folder: Path) -> None:
-    for small, large, make, size in (
-        ("1,200 layers", "12,000 layers", architectures.many_layers, 100),
-        ("80 MB", "800 MB", architectures.many_weights, 80),
-    ):
-        nets = [architectures.save(folder, f"times{factor}", make(size * factor)) for factor in (1, 10)]
-        for command, rest in (("convert", ["-o", str(folder / "out.onnx")]), ("inspect", []), ("verify", [])):
-            commands: list[Command] = [[BRIDGE, command, *files, *rest] for files in nets]
-            once, tenfold = side_by_side(folder, *commands, rounds=3)
-            row(f"`{command}`, {large}", tenfold.seconds, small, once.seconds, 12)
-
-
-def main(opencv: str) -> None:
+def main(opencv: str, *parts: str) -> None:
     started = time.monotonic()
-    # An installed package has its bytecode, and a checkout may not.
-    compileall.compile_dir(Path(caffe_bridge.__file__).parent, quiet=1)
-    print("| Work | Measured | Beside | Ratio | At most | |\n| --- | --- | --- | --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        full_size(Path(folder), os.path.abspath(opencv))
-        scaling(Path(folder))
-    print(f"\n{os.cpu_count()} cores, Python {sys.version.split()[0]}; the run took {time.monotonic() - started:.0f} s")
+    for part in parts or PARTS:
+        print(table.HEADER)
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[part](Path(folder), os.path.abspath(opencv))
+        print()
+    print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}; the run took {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -36,11 +36,14 @@ def _relu(blob: str) -> str:
 
 
 def vgg16() -> str:
-    text, last = _input(1, 3, 224, 224), "data"
+    text = _input(1, 3, 224, 224)
+    last = "data"
     for stage, (repeats, outputs) in enumerate([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)], 1):
         for name in (f"conv{stage}_{index + 1}" for index in range(repeats)):
-            text, last = text + _convolution(name, last, outputs, 3) + _relu(name), name
-        text, last = text + _pooling(f"pool{stage}", last, "MAX", 2, 2), f"pool{stage}"
+            text += _convolution(name, last, outputs, 3) + _relu(name)
+            last = name
+        text += _pooling(f"pool{stage}", last, "MAX", 2, 2)
+        last = f"pool{stage}"
     text += _dense("fc6", last, 4096) + _relu("fc6") + _dense("fc7", "fc6", 4096) + _relu("fc7")
     return text + _dense("fc8", "fc7", 1000) + _layer("Softmax", "prob", ["fc8"], "prob")
 
@@ -62,11 +65,14 @@ def _bottleneck(name: str, bottom: str, width: int, stride: int, projects: bool)
 def resnet(blocks: tuple[int, int, int, int]) -> str:
     """(3, 4, 6, 3) is ResNet-50 and (3, 8, 36, 3) is ResNet-152."""
     text = _input(1, 3, 224, 224) + _normalised("conv1", "data", 64, 7, 2) + _relu("conv1")
-    text, last = text + _pooling("pool1", "conv1", "MAX", 3, 2), "pool1"
+    text += _pooling("pool1", "conv1", "MAX", 3, 2)
+    last = "pool1"
     for stage, repeats in enumerate(blocks):
         for index in range(repeats):
-            name, stride = f"res{stage + 2}_{index}", 2 if stage and not index else 1
-            text, last = text + _bottleneck(name, last, 64 << stage, stride, projects=not index), name
+            name = f"res{stage + 2}_{index}"
+            stride = 2 if stage > 0 and index == 0 else 1
+            text += _bottleneck(name, last, 64 << stage, stride, projects=index == 0)
+            last = name
     text += _pooling("pool5", last, "AVE", 7, 1) + _dense("fc", "pool5", 1000)
     return text + _layer("Softmax", "prob", ["fc"], "prob")
 
