@@ -88,3 +88,8 @@ def test_a_file_with_no_record_of_its_scales_is_judged_by_its_outputs_cosine(mod
     assert result and result.coverage.gaps[0].cause == "no_record"
     set_attribute(model, "LeakyRelu", alpha=0.9)
     assert "its cosine is" in verified(**arguments).first_difference
+
+
+def test_a_file_of_another_net_with_the_same_names_differs(model, here):
+    write(here, NET.replace("num_output: 64", "num_output: 32"))
+    assert "its shape is 1x64x8x8, not 1x32x8x8" in verified().first_difference

@@ -101,7 +101,8 @@ def verify(
             if samples.is_collection and expected is not None:
                 raise BridgeError("--expected holds the outputs for one input; give --input that one alone")
             verifier.run_samples(samples, None if expected is None else _expected(expected, sides.file))
-            sources += [] if samples.is_collection else samples.paths()
+            if not samples.is_collection:
+                sources += samples.paths()
         result = verifier.finish(sides.is_stored)
         if report is not None and verifier.shown:
             from caffe_bridge.parity import report as page

@@ -71,12 +71,25 @@ class Twins:
     def of(self, piece: Piece) -> Twin:
         """The piece as the file must compute it."""
         step = self._steps.get(piece.last.tops[0].key)
+        if not self._fits(piece, step):
+            subject = next(iter(piece.subjects.values()))
+            return Twin(piece, fault=subject.mismatch(np.zeros(0), "the file's record has other channels or weights"))
         chain = weights.weighted_chain(piece)
         if step is None:
             return Twin(self._in_file_units(piece, None))
         if step.weights is None or chain is None:
             return Twin(self._in_file_units(piece, step), step.bottom.scale * _ORDINARY_LEVELS)
         return self._with_file_weights(piece, step, step.weights, *chain)
+
+    def _fits(self, piece: Piece, step: QuantizedStep | None) -> bool:
+        """The file may have been made from another net, whose blobs have the same names."""
+        rescaled = [blob for blob in (*piece.bottoms, *piece.tops) if blob.key in self._factors]
+        if any(blob.shape[1:2] != self._factors[blob.key].shape for blob in rescaled):
+            return False
+        if step is None or step.weights is None:
+            return True
+        stored = self._graph.constant(step.weights.value)
+        return stored is not None and [stored.shape] == [each.shape for each in piece.nodes[0].weights[:1]]
 
     def _in_file_units(self, piece: Piece, step: QuantizedStep | None) -> Piece:
         before = []
@@ -104,12 +117,8 @@ class Twins:
         [top] = piece.tops
         factors = self._factors.get(top.key)
         exact = weights.folded_weights(head, folded, factors) / self._bottom_factors(head, declared)
-        stored = self._graph.constant(declared.value)
-        if stored is None or stored.shape != exact.shape:
-            subject = piece.subjects[piece.tops[top]]
-            return Twin(piece, fault=subject.mismatch(exact, "the file lacks the weights that its record names"))
         scales = declared.scales.reshape([-1 if axis == declared.axis else 1 for axis in range(exact.ndim)])
-        stored = int8_record.rounded(stored, scales)
+        stored = int8_record.rounded(np.asarray(self._graph.constant(declared.value)), scales)
         reach = declared.slack * scales + (np.abs(exact) + scales) * weights.FOLDING_ERROR
         fault = weights.difference(piece, exact, stored, reach)
 
@@ -141,9 +150,7 @@ def _rounding(blob: Blob, step: QuantizedStep) -> Node:
 
 def _bias(piece: Piece, head: Node) -> Array:
     """What Caffe's layers make of zeros, for each output channel."""
-    zeros = np.zeros((1, *examples(head.bottoms[0].shape)[1:]), np.float32)
-    if isinstance(head.layer, InnerProduct):
-        zeros = np.zeros(examples(head.bottoms[0].shape), np.float32)
+    zeros = np.zeros(examples(head.bottoms[0].shape), np.float32)
     [top] = piece.run({head.bottoms[0]: zeros}).values()
     channels_last = top if isinstance(head.layer, InnerProduct) else np.moveaxis(top, 1, -1)
     first: Array = channels_last[(0,) * (top.ndim - 1)]

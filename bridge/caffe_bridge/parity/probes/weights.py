@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffe_bridge.core.shapes import examples, show
+from caffe_bridge.core.shapes import examples
 from caffe_bridge.core.weights import Array, Weights
 from caffe_bridge.load.net import Node
 from caffe_bridge.parity.graph import FileGraph
@@ -68,8 +68,6 @@ def check_half(piece: Piece, graph: FileGraph, rtol: float) -> BlobResult | None
 def difference(piece: Piece, exact: Array, stored: Array, reach: Array) -> BlobResult | None:
     """A failed result for the weight that is furthest outside its reach, if any is."""
     subject = next(iter(piece.subjects.values()))
-    if stored.shape != exact.shape:
-        return subject.mismatch(exact, f"its weights are {show(stored.shape)}, not {show(exact.shape)}")
     with np.errstate(invalid="ignore"):
         excess = np.abs(stored - exact) - reach
     excess[~np.isfinite(exact)] = 0
