@@ -6,7 +6,7 @@ YOLO = "num_classes: 3 num_box: 2 biases: [10, 14, 23, 27, 37, 58, 81, 82] mask:
 PROPOSAL = "python_param {{ module: 'rpn.proposal_layer' layer: 'ProposalLayer' param_str: \"{}\" }}"
 DETECTION = "num_classes: 3 code_type: CENTER_SIZE nms_param { nms_threshold: 0.4 top_k: 9 } confidence_threshold: 0.2"
 CLUSTERS = "width: [9, 20.5] height: [15, 12] variance: [0.1, 0.1, 0.2, 0.2]"
-YOLOV2 = "num_classes: 3 num_box: 2 biases: [1.1, 1.9, 3.4, 2.2] confidence_threshold: 0.3"
+YOLOV2 = "num_classes: 3 num_box: 2 biases: [1.1, 1.9, 3.4, 2.2] confidence_threshold: 0.3 nms_threshold: 0.2"
 CPP_PROPOSAL = "feat_stride: 8 ratio: [0.667, 1.5] scale: [1, 3] min_size: 12 pre_nms_topn: 100 post_nms_topn: 30"
 RPROI = (
     "region_proposal_param { feature_stride: 16 prenms_top: 50 nms_max_out: 20 iou_threshold: 0.3 min_box_size: 16 "
@@ -127,4 +127,14 @@ CANNOT_VARY = {
 
 NEED_PLUGIN = ["roi_pooling_padded", "rproi"]
 
-CHECKED_AGAINST_OPENCV = ["priorbox_clustered", "proposal", "psroi"]
+CHECKED_AGAINST_OPENCV = [
+    "detections_clipped_and_counted",
+    "priorbox_clustered",
+    "priorbox_offsets",
+    "priorbox_widths",
+    "proposal",
+    "proposal_cpp",
+    "psroi",
+    "region",
+    "yolov2",
+]

@@ -159,7 +159,7 @@ class Priors(Layer):
 
 
 def _around_centre(widths: Array, heights: Array) -> Array:
-    return np.stack([-widths, -heights, widths, heights], axis=-1) / 2
+    return np.asarray(np.stack([-widths, -heights, widths, heights], axis=-1) / 2)
 
 
 @register

@@ -150,7 +150,7 @@ class ROIAlign(RegionSampling):
     def spans(self, rois: Array) -> tuple[Array, Array, Array]:
         corners = self.p.widened(rois)[:, 1:] * np.float32(self.spatial_scale) - np.float32(0.5)
         sizes = corners[:, 2:] - corners[:, :2]
-        return corners[:, :2], sizes, (sizes > 0).all(axis=1)
+        return corners[:, :2], sizes, sizes.min(axis=1) > 0
 
     def lower_spans(self, g: Graph, rois: Value) -> tuple[Value, Value, Value]:
         corners = self.p.lower_widened(g, rois) * self.spatial_scale - 0.5
