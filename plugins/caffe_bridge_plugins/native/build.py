@@ -45,7 +45,7 @@ def build(architectures: Sequence[int], advance: Callable[[int], None] = lambda 
         PluginError: A compiler is missing, or fails.
     """
     require(sys.platform == "linux", "the plugin library is for Linux; make it there")
-    command = _cxx_command()
+    command = cxx_command()
     jobs = [(kernel, architecture) for architecture in architectures for kernel in plugin_kernels()]
     codes = _in_parallel(lambda job: compiler.cubin(*job), jobs, advance)
     cubins = {(architecture, kernel.name): code for (kernel, architecture), code in zip(jobs, codes)}
@@ -53,7 +53,7 @@ def build(architectures: Sequence[int], advance: Callable[[int], None] = lambda 
         folder = Path(scratch)
         generated.write(folder, cubins, compiler_name())
         objects = _in_parallel(lambda source: _compile(command, source, folder), _sources(), advance)
-        _run([*command, *objects, *_LINK_FLAGS, "-o", label.FILE_NAME], folder)
+        run_compiler([*command, *objects, *_LINK_FLAGS, "-o", label.FILE_NAME], folder)
         return (folder / label.FILE_NAME).read_bytes()
 
 
@@ -61,7 +61,8 @@ def _sources() -> list[Path]:
     return [_HERE / "library.cpp", *sorted(_HERE.glob("operations/*.cpp"))]
 
 
-def _cxx_command() -> list[str]:
+def cxx_command() -> list[str]:
+    """The C++ compiler and its flags. Raises PluginError if there is none."""
     try:
         program, *options = shlex.split(os.environ.get("CXX", "")) or ["g++"]
         extra_flags = shlex.split(os.environ.get("CXXFLAGS", ""))
@@ -78,11 +79,12 @@ def _cxx_command() -> list[str]:
 
 def _compile(command: Sequence[str], source: Path, folder: Path) -> str:
     name = f"{source.stem}.o"
-    _run([*command, "-c", str(source), "-o", name], folder)
+    run_compiler([*command, "-c", str(source), "-o", name], folder)
     return name
 
 
-def _run(command: Sequence[str], folder: Path) -> None:
+def run_compiler(command: Sequence[str], folder: Path) -> None:
+    """Run a command that starts with `cxx_command` in a folder. Raises PluginError, with its words, if it fails."""
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise PluginError(

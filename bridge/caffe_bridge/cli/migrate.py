@@ -1,0 +1,67 @@
+"""The arguments of `migrate`, and its result as text."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import caffe_bridge
+from caffe_bridge.cli.printing import say
+from caffe_bridge.cli.shared_options import Texts, with_net_options
+from caffe_bridge.core.options import Options
+
+if TYPE_CHECKING:
+    from caffe_bridge import Migration
+
+
+@with_net_options
+def migrate(
+    options: Options,
+    context: typer.Context,
+    config: Annotated[
+        Path, Argument(metavar="NVINFER_CONFIG", help="The old configuration, as INI or YAML.", readable=False)
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder to make.")],
+    arch: Annotated[
+        Texts, Option(metavar="sm_87,sm_89", help="The GPUs to build the plugin library for, if the net needs it.")
+    ] = None,
+) -> None:
+    """Move a DeepStream nvinfer configuration and its Caffe model to DeepStream 7.1 or later."""
+    # Without --precision, the configuration's network-mode decides.
+    source = context.get_parameter_source("precision")
+    is_precision_given = source is not None and source.name == "COMMANDLINE"
+    result = caffe_bridge.migrate(
+        config,
+        output=output,
+        options=options,
+        precision=options.precision if is_precision_given else None,
+        architectures=",".join(arch) if arch else None,
+    )
+    if not result:
+        _print_difference(result, output)
+        raise typer.Exit(1)
+    _print_migration(result, output)
+
+
+def _print_difference(result: "Migration", folder: Path) -> None:
+    verification = result.verification
+    say(f"First difference: {verification.first_difference}")
+    if verification.keep_fp32:
+        say(f"fp16 overflows. Try --precision fp16 with --keep-fp32 for: {', '.join(verification.keep_fp32)}")
+    say(f"The converted model does not give Caffe's numbers, so {folder} was not written")
+
+
+def _print_migration(result: "Migration", folder: Path) -> None:
+    verification = result.verification
+    for change in result.changes:
+        say(str(change), f"  {change.reason}")
+    say(
+        "",
+        f"Inputs: {', '.join(map(str, result.inputs))}",
+        f"Outputs: {', '.join(map(str, result.outputs))}",
+        f"Verified in {verification.precision}: the numbers match, covering {verification.coverage}",
+        *(f"Not checked: {gap}" for gap in verification.coverage.gaps),
+        f"Wrote {folder}: {', '.join(path.name for path in result.files)}",
+        f"Point your application at {result.config}, and remove any model-engine-file that it sets itself",
+    )

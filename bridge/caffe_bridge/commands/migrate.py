@@ -1,0 +1,193 @@
+"""`migrate`."""
+
+import contextlib
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from caffe_bridge.artifacts.description import RANDOM_WEIGHTS_WARNING
+from caffe_bridge.commands.convert import convert
+from caffe_bridge.commands.plugin_library import plugin_library
+from caffe_bridge.commands.verify import verify
+from caffe_bridge.core.options import Options, Precision, check_choice
+from caffe_bridge.core.ports import Port
+from caffe_bridge.parity.results import Verification
+from caffe_bridge.serve.deepstream import libraries, model_file, plan
+from caffe_bridge.serve.deepstream.config import Config
+from caffe_bridge.serve.deepstream.edits import Change
+from caffe_bridge.serve.deepstream.plan import Plan
+from caffe_bridge.support import arguments, files
+from caffe_bridge.support.errors import BridgeError, log
+from caffe_bridge.support.files import PathLike
+from caffe_bridge_plugins import PluginError
+from caffe_bridge_plugins.native import joining
+
+Architectures = str | Sequence[str | int] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Migration:
+    """What `migrate` wrote. It is true only if the model passed verification; otherwise nothing was written.
+
+    Attributes:
+        verification: The comparison of the ONNX file with the Caffe model.
+        config: The new configuration.
+        files: Every file of the new folder.
+        inputs: The ONNX file's inputs.
+        outputs: Its outputs, in the order in which a parser gets them.
+        changes: Each key that was added, removed or changed, with the reason.
+        warnings: What is left for you to do or to check. They are also logged.
+    """
+
+    verification: Verification
+    config: Path | None = None
+    files: tuple[Path, ...] = ()
+    inputs: tuple[Port, ...] = ()
+    outputs: tuple[Port, ...] = ()
+    changes: tuple[Change, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.verification.passed
+
+
+@arguments.checked
+def migrate(
+    config: PathLike,
+    *,
+    output: PathLike,
+    options: Options | None = None,
+    precision: Precision | None = None,
+    architectures: Architectures = None,
+) -> Migration:
+    """Move a configuration of DeepStream's nvinfer, and its Caffe model, to a folder for DeepStream 7.1 and later.
+
+    The old files are only read, and the folder appears whole or not at all. docs/deepstream.md has the rules.
+
+    Args:
+        config: The old configuration, as INI or YAML.
+        output: The folder to make. It must be new or empty.
+        options: How the net is read. Preprocessing is refused, since nvinfer does it.
+        precision: Replaces the precision that `network-mode` gives. So does one other than fp32 in `options`.
+        architectures: The GPUs to build the plugin library for, if the net needs it; see `plugin_library`.
+
+    Returns:
+        The new files and each change. A model whose numbers differ is a result, not an exception, and it is false.
+
+    Raises:
+        BridgeError: A file is missing or wrong, the net cannot be converted for nvinfer, or the folder cannot be made.
+    """
+    options = options or Options()
+    check_choice("--precision", precision, (None, "fp32", "fp16", "int8"))
+    if precision is None and options.precision != "fp32":
+        precision = options.precision
+    folder = Path(output)
+    old = Config(Path(config))
+    _check_folder(folder)
+    planned = plan.make(old, options, precision)
+    edits = planned.edits
+
+    with _staging(folder) as staged, _each_message_once():
+        model = staged / planned.onnx_name
+        _convert(planned, model)
+        plugin_ops = model_file.inline_functions(model, shown_as=planned.sources.prototxt)
+        verification = verify(*planned.sources.paths, onnx=model, options=planned.options)
+        if not verification:
+            return Migration(verification=verification)
+        finished = model_file.finish(model, planned.outputs)
+        plan.check_names(finished, edits)
+        if plugin_ops:
+            _add_plugins(planned, plugin_ops, staged, architectures)
+        for name, source in planned.contents.copies.items():
+            shutil.copyfile(source, staged / name)
+        (staged / old.path.name).write_bytes(edits.edited_text().encode("utf-8", "surrogateescape"))
+        names = sorted(os.listdir(staged))
+        staged.rename(os.path.realpath(folder))
+
+    warnings = list(edits.warnings)
+    if options.random_weights:
+        warnings.append(f"{folder / planned.onnx_name}: {RANDOM_WEIGHTS_WARNING}")
+    for warning in warnings:
+        log.warning("%s", warning)
+    return Migration(
+        verification=verification,
+        config=folder / old.path.name,
+        files=tuple(folder / name for name in names),
+        inputs=finished.inputs,
+        outputs=finished.outputs,
+        changes=edits.changes,
+        warnings=tuple(warnings),
+    )
+
+
+def _convert(planned: Plan, model: Path) -> None:
+    new_cache = planned.precision.new_cache
+    convert(
+        *planned.sources.paths,
+        output=model,
+        options=planned.options,
+        calibration_cache=planned.precision.cache,
+        keep_float=planned.keep_float,
+        write_calibration_cache=model.with_name(new_cache) if new_cache else None,
+    )
+
+
+def _add_plugins(planned: Plan, ops: list[str], staged: Path, architectures: Architectures) -> None:
+    names = libraries.add_plugins(planned.library, planned.settings.task, planned.edits, planned.contents)
+    built = plugin_library(output=staged / names.plugins, architectures=architectures)
+    if names.joined and names.other:
+        try:
+            (staged / names.joined).write_bytes(joining.join([names.other, names.plugins]))
+        except PluginError as error:
+            raise BridgeError(*str(error).splitlines()) from error
+    planned.edits.warn(
+        libraries.KEY,
+        f"{names.plugins} is for this machine's processor and for {', '.join(built.architectures)}; for another "
+        f"processor, such as a Jetson's, run `migrate` there. Once the model was verified, the standard form of "
+        f"{' and '.join(ops)} was taken out of {planned.onnx_name}, so only TensorRT with that library can run it",
+    )
+
+
+def _check_folder(folder: Path) -> None:
+    if not os.path.isdir(Path(os.path.realpath(folder)).parent):
+        raise BridgeError(f"{folder}: the folder {folder.parent} does not exist; create it first")
+    if not os.path.exists(folder):
+        return
+    if not folder.is_dir() or any(folder.iterdir()):
+        raise BridgeError(f"{folder}: already exists, and nothing is overwritten; name a new or empty folder")
+    if folder.samefile("."):
+        raise BridgeError(f"{folder}: is the current folder, which would be replaced under you; name one inside it")
+
+
+@contextlib.contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder beside the real one. It is removed, unless the block has renamed it."""
+    staged = files.scratch_name(Path(os.path.realpath(folder)))
+    try:
+        staged.mkdir()
+        yield staged
+    except OSError as error:
+        raise BridgeError(f"{folder}: cannot be written: {error}; nothing was changed") from error
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _each_message_once() -> Iterator[None]:
+    """Converting and verifying each load the net, and would each log what loading has to say."""
+    seen: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        was_seen = message in seen
+        seen.add(message)
+        return not was_seen
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

@@ -1,0 +1,141 @@
+"""Finds the options with which a net takes nvinfer's batches, and where each output keeps its samples.
+
+TensorRT's Caffe parser ran a net on each sample alone, and added the batch in front of every blob. An ONNX file must do
+both itself, since nvinfer takes axis 0 of every input and output to be the batch.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from caffe_bridge.core.options import Options
+from caffe_bridge.core.ports import Port
+from caffe_bridge.core.shapes import Shape, Varying, examples, is_batch
+from caffe_bridge.load import loader
+from caffe_bridge.load.independence import SampleTracker
+from caffe_bridge.load.net import Net
+from caffe_bridge.serve.deepstream.edits import Edits
+from caffe_bridge.serve.deepstream.settings import Settings
+from caffe_bridge.support.errors import BridgeError, quoted
+
+_BATCH = "N"
+
+_Shapes = Mapping[str, tuple[int | str, ...]]
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output as nvinfer must see it.
+
+    Attributes:
+        sample_shape: The shape of one sample's part.
+        needs_reshape: Whether the net gives it with something other than the batch as axis 0.
+        is_shared: Whether the net gives one value for the whole batch, as it does for priors.
+    """
+
+    sample_shape: tuple[int, ...]
+    needs_reshape: bool = False
+    is_shared: bool = False
+
+
+@dataclass(frozen=True)
+class Batched:
+    """A net, the options that gave it, and its outputs by name."""
+
+    net: Net
+    options: Options
+    outputs: dict[str, Output]
+
+
+def read(sources: loader.Sources, options: Options, settings: Settings, edits: Edits) -> Batched:
+    """Read the net with a varying batch or, if it has none and `batch-size` is 1, with a batch of one.
+
+    Raises:
+        BridgeError: The net cannot be converted, or cannot take batches as large as the configuration's.
+    """
+    options = replace(options, to_blobs=options.to_blobs or settings.output_names, dynamic=None, unpin_batch=True)
+    declared = loader.examine(sources, options, needs_weights=False)
+    if not declared.net.ports:
+        declared.findings.settle()
+        raise BridgeError(f"{sources.prototxt}: the net has no input for nvinfer to feed; add --input-shape")
+    shapes = _input_shapes(declared.net.ports, options, settings, edits)
+
+    with_letter = {name: (_BATCH, *shape[1:]) for name, shape in shapes.items()}
+    varying, varying_options = _examine(sources, options, with_letter)
+    obstacles = varying.findings.obstacles or _batch_obstacles(varying.net)
+    if not obstacles:
+        return Batched(varying.net, varying_options, _outputs(varying.net, has_varying_batch=True))
+
+    with_one = {name: (1, *shape[1:]) for name, shape in shapes.items()}
+    single, single_options = _examine(sources, options, with_one)
+    if single.findings.obstacles:
+        raise BridgeError(*single.findings.obstacles)
+    place = edits.config.place("batch-size")
+    if settings.batch_size != 1:
+        raise BridgeError(f"{place}: this net can take only one picture at a time; set the key to 1", *obstacles)
+    edits.warn("batch-size", "this net can take only one picture at a time, so your application must not raise it")
+    return Batched(single.net, single_options, _outputs(single.net, has_varying_batch=False))
+
+
+def _input_shapes(ports: tuple[Port, ...], options: Options, settings: Settings, edits: Edits) -> _Shapes:
+    """For the picture, which is the first input, --input-shape comes first, then `infer-dims`, then the prototxt."""
+    for port in ports:
+        if not port.shape or any(isinstance(size, str) for size in port.shape[1:]):
+            raise BridgeError(f"the input {port}: nvinfer needs a batch, and then sizes that do not vary")
+    shapes = {port.name: port.shape for port in ports}
+    picture = ports[0]
+    if settings.sample_shape is None or settings.sample_shape == picture.shape[1:]:
+        return shapes
+    if picture.name not in options.input_shapes:
+        return shapes | {picture.name: (1, *settings.sample_shape)}
+    for key in ("infer-dims", "uff-input-dims", "input-dims"):
+        edits.remove(key, "--input-shape gave the input another size, which nvinfer reads from the ONNX file.")
+    return shapes
+
+
+def _examine(sources: loader.Sources, options: Options, shapes: _Shapes) -> tuple[loader.Loaded, Options]:
+    """A net that ends in boxes is read again, with the layout that has them by picture."""
+    options = replace(options, input_shapes={**options.input_shapes, **shapes})
+    loaded = loader.examine(sources, options, needs_weights=False)
+    if options.detections == "caffe" and any(port.kind == "detections" for port in loaded.net.output_ports):
+        return _examine(sources, replace(options, detections="deepstream"), shapes)
+    return loaded, options
+
+
+def _batch_obstacles(net: Net) -> list[str]:
+    """Why a batch would not give each sample what it gets alone."""
+    tracker = SampleTracker()
+    nodes = net.needed_nodes()
+    obstacles = [f"{node.place}: {node.label}: it mixes the samples of a batch" for node in nodes if tracker.add(node)]
+    # Rows can be dealt out to their samples only if those have stayed in order.
+    is_in_order = not any(is_batch(size) for node in nodes for top in node.tops for size in top.shape[1:])
+    for name, blob in net.outputs.items():
+        rows = _rows_per_sample(blob.shape)
+        is_usable = _is_shared(blob.shape) or rows == 1 or (rows is not None and is_in_order)
+        if not is_usable:
+            obstacles.append(f"the output {quoted(name)}: its first axis does not hold the samples one after another")
+    return obstacles
+
+
+def _is_shared(shape: Shape) -> bool:
+    return not any(isinstance(size, Varying) for size in shape)
+
+
+def _rows_per_sample(shape: Shape) -> int | None:
+    """None unless axis 0 is a multiple of the batch, and the only size that varies."""
+    if shape and isinstance(shape[0], Varying) and shape[0].unknowns == (_BATCH,) and _is_shared(shape[1:]):
+        return shape[0].multiple
+    return None
+
+
+def _outputs(net: Net, has_varying_batch: bool) -> dict[str, Output]:
+    outputs = {}
+    for name, blob in net.outputs.items():
+        shape = examples(blob.shape)
+        if rows := _rows_per_sample(blob.shape):
+            shape = (rows, *shape[1:])
+        is_shared = has_varying_batch and _is_shared(blob.shape)
+        if len(shape) > 1 and shape[0] == 1:
+            outputs[name] = Output(shape[1:], is_shared=is_shared)
+        else:
+            outputs[name] = Output(shape or (1,), needs_reshape=True, is_shared=is_shared)
+    return outputs

@@ -1,0 +1,142 @@
+"""Changes to a configuration, each with its reason, and the text that results. No other line is touched."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from caffe_bridge.serve.deepstream.config import PROPERTY, Config
+from caffe_bridge.serve.deepstream.syntax import Entry, Span
+
+
+@dataclass(frozen=True)
+class Change:
+    """One key that `migrate` added, removed or changed.
+
+    Attributes:
+        section: The section, such as "property".
+        key: The key's name.
+        old: Its value as the old file wrote it, or None if it was added.
+        new: Its value as the new file writes it, or None if it was removed.
+        reason: Why, as a sentence.
+    """
+
+    section: str
+    key: str
+    old: str | None
+    new: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        key = self.key if self.section == PROPERTY else f"{self.key} in {self.section}"
+        if self.new is None:
+            return f"Removed {key}={self.old}"
+        if self.old is None:
+            return f"Added {key}={self.new}"
+        return f"Changed {key} from {self.old} to {self.new}"
+
+
+class _Splice(NamedTuple):
+    span: Span
+    text: str
+
+
+class Edits:
+    """Collects the changes to a configuration, and the warnings for its user. A key's last change counts."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.warnings: list[str] = []
+        self._changes: dict[tuple[str, str], Change] = {}
+        self._newline = "\r\n" if "\r\n" in config.text else "\n"
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """Those that make a difference, in the order in which they were made."""
+        return tuple(change for change in self._changes.values() if change.old != change.new)
+
+    def set(self, key: str, value: str | float, reason: str, section: str = PROPERTY) -> None:
+        """Give a key a value, adding the key if need be."""
+        self._record(section, key, self.config.syntax.spell(str(value)), reason)
+
+    def set_items(self, key: str, items: Sequence[str], reason: str) -> None:
+        """Give a key a list. If the syntax cannot hold the items, the key is removed."""
+        written = self.config.syntax.spell_items(items)
+        if written is None:
+            reason += " The key is left out, since this syntax cannot hold one of the names in a list."
+        self._record(PROPERTY, key, written, reason)
+
+    def remove(self, key: str, reason: str) -> None:
+        """Remove a key, if it is there."""
+        self._record(PROPERTY, key, None, reason)
+
+    def warn(self, key: str, text: str) -> None:
+        """Tell the user of something about a key that no change could settle."""
+        self.warnings.append(f"{self.config.place(key)}: {text}")
+
+    def edited_text(self) -> str:
+        """The new configuration."""
+        text = self.config.text
+        if not text.endswith("\n"):
+            text += self._newline
+        splices = []
+        additions = defaultdict(list)
+        for change in self.changes:
+            if change.old is None:
+                additions[change.section].append(change)
+            else:
+                splices += self._replacements(change, text)
+        splices += [self._insertion(section, changes, text) for section, changes in additions.items()]
+        pieces = []
+        position = 0
+        for span, replacement in sorted(splices, key=lambda splice: splice.span):
+            pieces += [text[position : span.start], replacement]
+            position = span.end
+        return "".join(pieces) + text[position:]
+
+    def _record(self, section: str, key: str, new: str | None, reason: str) -> None:
+        entry = self.config.entry(key, section)
+        old = None if entry is None else self.config.text[entry.written.start : entry.written.end]
+        self._changes[section, key] = Change(section, key, old, new, reason)
+
+    def _replacements(self, change: Change, text: str) -> list[_Splice]:
+        """A repeated key loses its earlier lines, which never counted."""
+        *earlier, last = (
+            each for each in self.config.entries if (each.section, each.key) == (change.section, change.key)
+        )
+        splices = [_removal(entry, text) for entry in earlier]
+        if change.new is None:
+            return [*splices, _removal(last, text)]
+        # YAML needs a space after the colon, which a key with no value may lack.
+        gap = " " if self.config.is_yaml and not change.old else ""
+        return [*splices, _Splice(last.written, gap + change.new)]
+
+    def _insertion(self, section: str, changes: list[Change], text: str) -> _Splice:
+        """New keys go where the section's first removed key was, or else after its last key."""
+        syntax = self.config.syntax
+        lines = [f"{change.key}{syntax.separator}{change.new}{self._newline}" for change in changes]
+        siblings = [entry for entry in self.config.entries if entry.section == section]
+        if not siblings:
+            header = self._newline + syntax.header(section) + self._newline
+            return _Splice(Span(len(text), len(text)), header + "".join(syntax.indent + line for line in lines))
+        removed_keys = {change.key for change in self.changes if change.section == section and change.new is None}
+        removed = [entry for entry in siblings if entry.key in removed_keys]
+        position = removed[0].start if removed else _end_of(siblings[-1], text)
+        indent = _indent_of(siblings[0], text)
+        return _Splice(Span(position, position), "".join(indent + line for line in lines))
+
+
+def _removal(entry: Entry, text: str) -> _Splice:
+    """A comment after the value stays, on a line of its own."""
+    end = _end_of(entry, text)
+    rest = text[entry.written.end : end].lstrip()
+    return _Splice(Span(entry.start, end), _indent_of(entry, text) + rest if rest else "")
+
+
+def _end_of(entry: Entry, text: str) -> int:
+    return text.index("\n", entry.written.end) + 1
+
+
+def _indent_of(entry: Entry, text: str) -> str:
+    line = text[entry.start : entry.written.start]
+    return line[: len(line) - len(line.lstrip())]

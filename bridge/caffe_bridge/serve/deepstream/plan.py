@@ -1,0 +1,171 @@
+"""Works out, before anything is written, how to convert the model and what changes in the configuration."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from caffe_bridge.artifacts.onnx_file import OnnxFile
+from caffe_bridge.core.options import Options, Precision
+from caffe_bridge.core.shapes import show
+from caffe_bridge.layers.families.detection.detector import Selector
+from caffe_bridge.load.loader import Sources
+from caffe_bridge.serve.deepstream import batching, libraries, parsers, pictures, precision
+from caffe_bridge.serve.deepstream.batching import Batched
+from caffe_bridge.serve.deepstream.config import Config
+from caffe_bridge.serve.deepstream.contents import Contents
+from caffe_bridge.serve.deepstream.edits import Edits
+from caffe_bridge.serve.deepstream.settings import Settings
+from caffe_bridge.support.errors import BridgeError, listed, quoted
+
+_NO_CAFFE = "DeepStream 7.1 and later cannot read Caffe models."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """All that is known before the model is converted.
+
+    Attributes:
+        options: The options for `convert`.
+        keep_float: The layers that INT8 leaves alone.
+        outputs: How nvinfer must see each output.
+        library: The library that nvinfer must load apart from our plugins, if any.
+    """
+
+    settings: Settings
+    edits: Edits
+    contents: Contents
+    sources: Sources
+    onnx_name: str
+    options: Options
+    precision: precision.Choice
+    keep_float: tuple[str, ...]
+    outputs: dict[str, batching.Output]
+    library: str | None
+
+
+def make(config: Config, options: Options, asked_precision: Precision | None) -> Plan:
+    """Plan the move.
+
+    Args:
+        config: The old configuration.
+        options: The user's own options for reading the net.
+        asked_precision: The precision to use in place of the old engine's.
+
+    Raises:
+        BridgeError: The options do not suit nvinfer, a file is missing, or the net cannot be converted. Every missing
+            file is named at once.
+    """
+    if refusals := [*pictures.refusals(options), *_layout_refusals(options)]:
+        raise BridgeError(*refusals)
+    settings = Settings.of(config)
+    edits = Edits(config)
+    contents = Contents(edits)
+
+    prototxt = contents.find("proto-file")
+    weights = None if options.random_weights else contents.find("model-file")
+    onnx_name = contents.new_name(f"{Path(config.string('model-file') or prototxt or 'model').stem}.onnx")
+    _replace_model(onnx_name, edits)
+    choice = precision.choose(asked_precision, settings, edits, contents)
+    _remove_engine(precision.engine_name(onnx_name, choice, settings), edits)
+    contents.carry("labelfile-path")
+    mean_file = contents.carry("mean-file")
+    contents.carry("ip-tensor-file")
+    contents.carry_each("op-tensor-files")
+
+    try:
+        if prototxt is None:
+            raise BridgeError
+        sources = Sources(prototxt, weights)
+        batched = batching.read(sources, options, settings, edits)
+    except BridgeError as error:
+        # Without the net, there is no telling whether the library is still needed.
+        libraries.find_old(edits, contents)
+        raise BridgeError(*contents.missing, *error.problems) from error
+    picture, *further_inputs = batched.net.ports
+    uses_stock_parser = parsers.adapt(batched, settings, edits)
+    library = libraries.settle(settings.task, uses_stock_parser, tuple(further_inputs), edits, contents)
+    if contents.missing:
+        raise BridgeError(*contents.missing)
+
+    pictures.check(picture, mean_file, settings, edits)
+    _name_outputs(batched, settings, edits)
+    _warn_of_narrowed_boxes(batched, choice, edits)
+    layer_names = {node.name for node in batched.net.nodes}
+    pinned = {name: each for name, each in precision.layer_precisions(config).items() if name in layer_names}
+    keep_fp32 = [*options.keep_fp32, *(name for name in pinned if pinned[name] == "fp32")]
+    keep_float = [name for name in pinned if pinned[name] != "int8"]
+    return Plan(
+        settings=settings,
+        edits=edits,
+        contents=contents,
+        sources=sources,
+        onnx_name=onnx_name,
+        options=replace(batched.options, precision=choice.file, keep_fp32=keep_fp32 if choice.file == "fp16" else ()),
+        precision=choice,
+        keep_float=tuple(keep_float) if choice.file == "int8" else (),
+        outputs=batched.outputs,
+        library=library,
+    )
+
+
+def check_names(file: OnnxFile, edits: Edits) -> None:
+    """Warn of keys that name a layer or an output which the finished file does not have."""
+    nodes = {node.name for node in file.model.graph.node}
+    if lost := [name for name in precision.layer_precisions(edits.config) if name not in nodes]:
+        edits.warn(
+            "layer-device-precision",
+            f"the ONNX file has no node named {listed(lost)}, so nvinfer will pass over that; a layer may have been "
+            "folded into the one before it",
+        )
+    outputs = {port.name for port in file.outputs}
+    named = [item.rsplit(":", 2)[0] for item in edits.config.strings("output-io-formats")]
+    if unknown := [name for name in named if name not in outputs]:
+        edits.warn("output-io-formats", f"nvinfer will not start, since there is no output {listed(unknown)}")
+
+
+def _layout_refusals(options: Options) -> list[str]:
+    refusals = []
+    if options.dynamic not in (None, "batch"):
+        refusals.append(f"--dynamic {options.dynamic}: nvinfer lets only the batch vary; leave out the option")
+    if options.detections == "batched":
+        refusals.append("--detections batched: nvinfer's parser reads the layout `deepstream`; leave out the option")
+    return refusals
+
+
+def _replace_model(onnx_name: str, edits: Edits) -> None:
+    edits.remove("model-file", _NO_CAFFE)
+    edits.remove("proto-file", _NO_CAFFE)
+    edits.remove("uff-file", "The Caffe model took precedence, so it was never read.")
+    edits.set("onnx-file", onnx_name, "It is the converted model. Preprocessing is not in it, and stays with nvinfer.")
+    edits.remove("force-implicit-batch-dim", "TensorRT 10 has no implicit batch. The ONNX file has its own, as axis 0.")
+
+
+def _remove_engine(new_name: str, edits: Edits) -> None:
+    edits.remove(
+        "model-engine-file",
+        "That engine was built by the old TensorRT. nvinfer builds a new one at each start, until you set this key to "
+        f"the name under which it saves it, {new_name}.",
+    )
+
+
+def _name_outputs(batched: Batched, settings: Settings, edits: Edits) -> None:
+    if tuple(batched.outputs) != settings.output_names:
+        edits.set_items("output-blob-names", list(batched.outputs), "These are the ONNX file's outputs, in order.")
+    for port in batched.net.output_ports:
+        if port.kind == "regions":
+            shape = show(batched.outputs[port.name].sample_shape)
+            edits.warn(
+                "output-blob-names",
+                f"{quoted(port.name)} is {shape} for each picture, and a row starts with the picture's number. "
+                "NVIDIA's plugin for Faster R-CNN gave the four corners alone, so a parser written for it must skip "
+                "that first value",
+            )
+
+
+def _warn_of_narrowed_boxes(batched: Batched, choice: precision.Choice, edits: Edits) -> None:
+    selects_boxes = any(isinstance(node.layer, Selector) for node in batched.net.nodes)
+    if selects_boxes and choice.engine != "fp32" and not edits.config.flag("strongly-typed"):
+        edits.warn(
+            "network-mode",
+            "the ONNX file selects boxes in fp32, but in this mode nvinfer lets TensorRT narrow any layer to fp16. "
+            "Compare the boxes with those of --precision fp32, or add strongly-typed=1 where DeepStream has that key",
+        )

@@ -1,0 +1,101 @@
+"""The keys that say what the old configuration ran, as typed values with nvinfer's defaults."""
+
+import enum
+from dataclasses import dataclass
+
+from caffe_bridge.serve.deepstream.config import Config
+from caffe_bridge.support.errors import BridgeError
+
+
+class Mode(enum.IntEnum):
+    """`network-mode`. BEST lets TensorRT choose between INT8 and fp16."""
+
+    FP32 = 0
+    INT8 = 1
+    FP16 = 2
+    BEST = 3
+
+
+class Task(enum.IntEnum):
+    """`network-type`, which decides who reads the outputs. For OTHER it is the application."""
+
+    DETECTOR = 0
+    CLASSIFIER = 1
+    SEGMENTATION = 2
+    INSTANCE_SEGMENTATION = 3
+    OTHER = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`sample_shape` is the shape of one sample of the first input, if the configuration overrides the prototxt's."""
+
+    task: Task
+    mode: Mode
+    batch_size: int
+    gpu: int
+    dla_core: int | None
+    sample_shape: tuple[int, ...] | None
+    is_channels_last: bool
+    output_names: tuple[str, ...]
+
+    @staticmethod
+    def of(config: Config) -> "Settings":
+        """Read the settings.
+
+        Raises:
+            BridgeError: The configuration runs no Caffe model, or nvinfer would refuse one of these values.
+        """
+        _require_caffe(config)
+        is_channels_last = config.integer("network-input-order", 0, (0, 1)) == 1
+        return Settings(
+            task=_task(config),
+            mode=Mode(config.integer("network-mode", Mode.FP32, [mode.value for mode in Mode])),
+            batch_size=config.integer("batch-size", 1),
+            gpu=config.integer("gpu-id", 0),
+            dla_core=config.integer("use-dla-core", 0) if config.flag("enable-dla") else None,
+            sample_shape=_sample_shape(config, is_channels_last),
+            is_channels_last=is_channels_last,
+            output_names=tuple(dict.fromkeys(config.strings("output-blob-names"))),
+        )
+
+
+def _require_caffe(config: Config) -> None:
+    """Each of these keys takes precedence over a Caffe model, or stands in for one."""
+    if config.string("engine-create-func-name"):
+        raise BridgeError(
+            f"{config.place('engine-create-func-name')}: your own code builds this engine, so it need not be the "
+            "prototxt's net; if it is, remove this key"
+        )
+    has_prototxt = config.string("proto-file") is not None
+    others = ["tlt-encoded-model"] if has_prototxt else ["tlt-encoded-model", "onnx-file", "uff-file"]
+    for key in others:
+        if config.string(key):
+            raise BridgeError(f"{config.place(key)}: this runs a model that is not Caffe's, so it needs no `migrate`")
+    if not has_prototxt:
+        raise BridgeError(
+            f"{config.path}: names no Caffe model; add proto-file and model-file, "
+            "with the prototxt and the caffemodel that its engine was built from"
+        )
+
+
+def _task(config: Config) -> Task:
+    # nvinfer's YAML reader never knew the older keys.
+    is_classifier = not config.is_yaml and config.flag("is-classifier")
+    default = Task.CLASSIFIER if is_classifier else Task.DETECTOR
+    return Task(config.integer("network-type", default, [task.value for task in Task]))
+
+
+def _sample_shape(config: Config, is_channels_last: bool) -> tuple[int, ...] | None:
+    # The two older keys have a fourth number, which only a UFF model heeds.
+    lengths = {"infer-dims": 3} if config.is_yaml else {"infer-dims": 3, "uff-input-dims": 4, "input-dims": 4}
+    key = next((each for each in lengths if config.entry(each)), None)
+    if key is None:
+        return None
+    sizes = config.integers(key)
+    if len(sizes) != lengths[key] or min(sizes) < 0:
+        raise BridgeError(f"{config.place(key)} takes {lengths[key]} sizes, starting with channels;height;width")
+    channels, height, width = sizes[:3]
+    if 0 in (channels, height, width):
+        return None
+    return (height, width, channels) if is_channels_last else (channels, height, width)
