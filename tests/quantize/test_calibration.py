@@ -214,6 +214,13 @@ def test_the_rows_of_a_batch_are_samples_where_the_batch_varies(here, caplog):
     assert (here / "int8.onnx").read_bytes() == one_by_one and not caplog.text
 
 
+def test_a_picture_that_is_repeated_to_fill_a_fixed_batch_counts_once(here):
+    alone = int8_scales(quantized(here, RESIDUAL_NET, calibrate=PICTURES)[1])
+    batches = [np.repeat(each, 10, axis=0) for each in PICTURES]
+    _, model = quantized(here, RESIDUAL_NET, options={"input_shapes": {"data": (10, 3, 16, 16)}}, calibrate=batches)
+    assert int8_scales(model) == pytest.approx(alone, rel=1e-4)
+
+
 def test_one_sample_gives_a_model_and_a_warning(here, caplog):
     quantized(here, RESIDUAL_NET, calibrate=PICTURES[0])
     assert "only 1 sample" in caplog.text and "none to hold out" in caplog.text

@@ -22,12 +22,16 @@ _SMALLEST_RANGE = 1e-20
 
 # The histogram puts each value at its bin's upper edge, which overstates what is clipped.
 _CLIPPING_WEIGHT = 0.5
+# Peaks thin out faster than an exponential tail would, so only this share of their spread is expected again.
+_SHARE_OF_SPREAD = 0.7
+# One sample shows no spread, and is taken to have this share of its peak.
 _SPREAD_OF_ONE_SAMPLE = 0.2
 # A channel whose rounding error is below this share of the average channel's gains nothing from finer levels.
-_NEGLIGIBLE_SHARE = 0.1
+_NEGLIGIBLE_SHARE = 0.3
 # Boosts stop short of what the samples allow. The channels with the most room are those whose range is least sure,
 # and each boost widens the spread of the next layer's weights.
-_SHARE_OF_ROOM = 0.85
+_UNUSED_SHARE_OF_ROOM = 0.3
+_MOST_UNUSED_ROOM = _STEPS_IN_OCTAVE
 _LARGEST_BOOST = 10 * _STEPS_IN_OCTAVE
 
 
@@ -79,7 +83,7 @@ def _unseen_clipping(magnitudes: Magnitudes, ranges: Array) -> Array:
     else:
         own_spread = largest * _SPREAD_OF_ONE_SAMPLE
     usual_spread = largest * own_spread.sum() / max(largest.sum(), _SMALLEST_RANGE)
-    spread = np.maximum((own_spread + usual_spread) / 2, _SMALLEST_RANGE)
+    spread = np.maximum(_SHARE_OF_SPREAD * (own_spread + usual_spread) / 2, _SMALLEST_RANGE)
     headroom = np.maximum(ranges - largest, 0)
     shortfall = np.maximum(largest - ranges, 0)
     expected: Array = ((spread + shortfall) ** 2 + spread**2) * np.exp(-headroom / spread)
@@ -94,7 +98,8 @@ def boosts(errors: Mapping[Blob, Errors], ties: Mapping[Blob, Array]) -> dict[Bl
         np.minimum.at(room, ties[blob], each.room())
     room[room == unlimited] = 0
     room[PINNED] = 0
-    chosen = np.minimum(np.rint(room * _SHARE_OF_ROOM).astype(int), _LARGEST_BOOST)
+    unused = np.minimum(np.rint(room * _UNUSED_SHARE_OF_ROOM).astype(int), _MOST_UNUSED_ROOM)
+    chosen = np.minimum(room - unused, _LARGEST_BOOST)
     return {blob: chosen[numbers] for blob, numbers in ties.items()}
 
 

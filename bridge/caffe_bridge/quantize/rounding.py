@@ -16,12 +16,12 @@ from caffe_bridge.load.net import Blob
 from caffe_bridge.quantize.statistics import Moments
 
 # No weight ends further than this many levels from its true value, so `verify` can check each one.
-SLACK = 2.0
+_SLACK = 1.0
 _NEAREST_SLACK = 0.5
 # A runtime may hold the bias as an int32 in units of the two scales' product. This many leave room for the sum.
 _MOST_BIAS_LEVELS = 2**29
-_SMALLEST_SCALE = 1e-30
-_LEAST_DAMPING = 0.01
+_SMALLEST_SCALE = 1e-20
+_LEAST_DAMPING = 0.05
 _COLUMNS_IN_ONE_UPDATE = 32
 
 
@@ -48,7 +48,7 @@ def by_output_error(
         covariance = moments.covariance(index) * input_factors[:, block, None] * input_factors[:, None, block]
         levels[:, :, block] = _with_feedback(exact[:, :, block], _damped(covariance, moments.count(), bottom_scale))
         mean_error += ((levels[:, :, block] - exact[:, :, block]) @ means[:, block, None])[..., 0]
-    return _rounded(linear, levels, scales, SLACK, -mean_error.ravel() * scales)
+    return _rounded(linear, levels, scales, _SLACK, -mean_error.ravel() * scales)
 
 
 def _in_levels(linear: Linear, factors: Mapping[Blob, Array], bottom_scale: float) -> tuple[Array, Array]:
@@ -85,8 +85,8 @@ def _with_feedback(exact: Array, covariance: Array) -> Array:
     influence = (upper / np.einsum("gii->gi", upper)[:, None, :]).swapaxes(1, 2).astype(np.float32, order="C")
 
     true = np.ascontiguousarray(exact.swapaxes(1, 2)[:, order])
-    lowest = np.maximum(np.ceil(true - SLACK), -HIGHEST_LEVEL)
-    highest = np.minimum(np.floor(true + SLACK), HIGHEST_LEVEL)
+    lowest = np.maximum(np.ceil(true - _SLACK), -HIGHEST_LEVEL)
+    highest = np.minimum(np.floor(true + _SLACK), HIGHEST_LEVEL)
     levels = np.empty_like(true)
     errors = np.empty_like(true)
     for start in range(0, size, _COLUMNS_IN_ONE_UPDATE):

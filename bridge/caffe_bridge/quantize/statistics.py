@@ -10,7 +10,7 @@ from caffe_bridge.export.linear import Linear
 from caffe_bridge.layers.families.convolution import Convolution
 
 # Sums of squares of larger values would overflow float32.
-LARGEST_VALUE = 1e15
+LARGEST_VALUE = 1e12
 
 # A float32's bits rise with its magnitude. Without their last 20 they number eight bins for each power of two.
 _DROPPED_BITS = 20
@@ -21,6 +21,12 @@ _PEAKS = 8
 _BLOCK = 512
 _MOST_PATCHES_OF_A_SAMPLE = 512
 _PATCHES_IN_ONE_PRODUCT = 256
+
+
+def _without_copies(batch: Array) -> Array:
+    """A picture that is repeated to fill a fixed batch is still only one sample."""
+    is_repeated = batch.ndim > 1 and all(np.array_equal(row, batch[0]) for row in batch[1:])
+    return batch[:1] if is_repeated else batch
 
 
 class Magnitudes:
@@ -41,6 +47,7 @@ class Magnitudes:
         if not values.size:
             return
         channels = len(self.counts)
+        values = _without_copies(values)
         magnitudes = np.abs(values.reshape(len(values) if channels > 1 else 1, channels, -1))
         peaks = magnitudes.max(axis=2).T
         self.peaks = np.sort(np.hstack([self.peaks, peaks]))[:, -_PEAKS:]
@@ -94,7 +101,8 @@ class Moments:
     def add(self, bottom: Array) -> None:
         """Take in a random choice of this bottom's patches."""
         if bottom.size:
-            self._waiting.append(self._patches(bottom))
+            is_batch = self._linear.channel_axis > 0
+            self._waiting.append(self._patches(_without_copies(bottom) if is_batch else bottom))
         if sum(patches.shape[1] for patches in self._waiting) >= _PATCHES_IN_ONE_PRODUCT:
             self._settle()
 
