@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from caffe_bridge.commands.evaluate import evaluate
     from caffe_bridge.commands.inspect import Inspection, inspect
     from caffe_bridge.commands.latency import Latency, measure_latency
+    from caffe_bridge.commands.migrate import Migration, migrate
     from caffe_bridge.commands.model import Model
     from caffe_bridge.commands.package import Package, package
     from caffe_bridge.commands.plugin_library import PluginLibrary, plugin_library
@@ -35,6 +36,7 @@ _HOMES = {
     "commands.inspect": ["Inspection", "inspect"],
     "commands.package": ["Package", "package"],
     "commands.latency": ["Latency", "measure_latency"],
+    "commands.migrate": ["Migration", "migrate"],
     "commands.model": ["Model"],
     "commands.plugin_library": ["PluginLibrary", "plugin_library"],
     "commands.doctor": ["doctor"],
@@ -57,6 +59,7 @@ __all__ = [
     "Evaluation",
     "Inspection",
     "Latency",
+    "Migration",
     "Model",
     "Options",
     "Package",
@@ -70,6 +73,7 @@ __all__ = [
     "l2norm",
     "l2norm_backward",
     "measure_latency",
+    "migrate",
     "package",
     "plugin_library",
     "reduction",

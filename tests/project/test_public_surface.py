@@ -20,6 +20,7 @@ CALLS = {
     "l2norm": "x axes epsilon floor offset *",
     "l2norm_backward": "x dy axes epsilon floor offset *",
     "measure_latency": "model weights * inputs options device",
+    "migrate": "config * output options precision architectures",
     "package": "model * output backend plugin_library",
     "plugin_library": "* output architectures",
     "reduction": "x operation axis coeff *",
@@ -35,6 +36,7 @@ RECORDS = {
     "Evaluation": "task samples has_labels metric models max_drop failures",
     "Inspection": "name inputs outputs layers parameters obstacles warnings notes",
     "Latency": "runner runs median_ms p99_ms",
+    "Migration": "verification config files inputs outputs changes warnings",
     "Options": "input_shapes from_blobs to_blobs stages level l2_over random_weights custom_layers dynamic mean scale "
     "swap_rb layout input_type precision keep_fp32 detections standard_ops unpin_batch l2_normalize",
     "Package": "name version folder backend max_batch_size plugin_library",
@@ -56,6 +58,7 @@ FLAGS = {
     "run": f"--input --output -o --class-names --time --json --device {NET_FLAGS}",
     "doctor": "--json --device",
     "evaluate": "--input --labels --task --class-names --max-drop --report --json --device",
+    "migrate": f"--output -o --arch {NET_FLAGS}",
     "package": "--output -o --backend --plugin-library",
     "plugin-library": "--output -o --arch",
 }

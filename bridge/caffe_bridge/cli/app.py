@@ -6,7 +6,19 @@ import typer
 from typer import Option
 from typer.core import TyperGroup
 
-from caffe_bridge.cli import build, convert, doctor, evaluate, inspect, package, plugin_library, printing, run, verify
+from caffe_bridge.cli import (
+    build,
+    convert,
+    doctor,
+    evaluate,
+    inspect,
+    migrate,
+    package,
+    plugin_library,
+    printing,
+    run,
+    verify,
+)
 
 
 class _Commands(TyperGroup):
@@ -53,6 +65,7 @@ for command in (
     evaluate.evaluate,
     build.build,
     package.package,
+    migrate.migrate,
     plugin_library.plugin_library,
     doctor.doctor,
 ):
