@@ -27,8 +27,10 @@ def migrate(
         Texts, Option(metavar="sm_87,sm_89", help="The GPUs to build the plugin library for, if the net needs it.")
     ] = None,
 ) -> None:
-    """Move a DeepStream nvinfer configuration and its Caffe model to DeepStream 7.1 or later."""
-    # Without --precision, the configuration's network-mode decides.
+    """Move a DeepStream nvinfer configuration and its Caffe model to DeepStream 7.1 or later.
+
+    Without --precision, the configuration's network-mode decides. Preprocessing stays in nvinfer.
+    """
     source = context.get_parameter_source("precision")
     is_precision_given = source is not None and source.name == "COMMANDLINE"
     result = caffe_bridge.migrate(

@@ -15,7 +15,7 @@ from caffe_bridge.commands.verify import verify
 from caffe_bridge.core.options import Options, Precision, check_choice
 from caffe_bridge.core.ports import Port
 from caffe_bridge.parity.results import Verification
-from caffe_bridge.serve.deepstream import libraries, model_file, plan
+from caffe_bridge.serve.deepstream import libraries, model_file, pinning, plan
 from caffe_bridge.serve.deepstream.config import Config
 from caffe_bridge.serve.deepstream.edits import Change
 from caffe_bridge.serve.deepstream.plan import Plan
@@ -98,7 +98,7 @@ def migrate(
         if not verification:
             return Migration(verification=verification)
         finished = model_file.finish(model, planned.outputs)
-        plan.check_names(finished, edits)
+        pinning.rename(finished.model.graph, edits)
         if plugin_ops:
             _add_plugins(planned, plugin_ops, staged, architectures)
         for name, source in planned.contents.copies.items():

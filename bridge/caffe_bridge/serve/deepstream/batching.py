@@ -15,7 +15,7 @@ from caffe_bridge.load.independence import SampleTracker
 from caffe_bridge.load.net import Net
 from caffe_bridge.serve.deepstream.edits import Edits
 from caffe_bridge.serve.deepstream.settings import Settings
-from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge.support.errors import BridgeError, quoted, suggestion
 
 _BATCH = "N"
 
@@ -52,7 +52,10 @@ def read(sources: loader.Sources, options: Options, settings: Settings, edits: E
     Raises:
         BridgeError: The net cannot be converted, or cannot take batches as large as the configuration's.
     """
-    options = replace(options, to_blobs=options.to_blobs or settings.output_names, dynamic=None, unpin_batch=True)
+    options = replace(options, dynamic=None, unpin_batch=True)
+    if settings.output_names and not options.to_blobs:
+        _check_output_names(sources, options, settings, edits)
+        options = replace(options, to_blobs=settings.output_names)
     declared = loader.examine(sources, options, needs_weights=False)
     if not declared.net.ports:
         declared.findings.settle()
@@ -74,6 +77,20 @@ def read(sources: loader.Sources, options: Options, settings: Settings, edits: E
         raise BridgeError(f"{place}: this net can take only one picture at a time; set the key to 1", *obstacles)
     edits.warn("batch-size", "this net can take only one picture at a time, so your application must not raise it")
     return Batched(single.net, single_options, _outputs(single.net, has_varying_batch=False))
+
+
+def _check_output_names(sources: loader.Sources, options: Options, settings: Settings, edits: Edits) -> None:
+    """The loader would blame --to, which the user did not give."""
+    rows = loader.examine(sources, options, needs_weights=False).rows
+    blobs = {top for row in rows for top in row.tops}
+    place = edits.config.place("output-blob-names")
+    problems = [
+        f"{place}: the net has no blob {quoted(name)}{suggestion(name, blobs, '`inspect` lists them')}"
+        for name in settings.output_names
+        if name not in blobs
+    ]
+    if problems:
+        raise BridgeError(*problems)
 
 
 def _input_shapes(ports: tuple[Port, ...], options: Options, settings: Settings, edits: Edits) -> _Shapes:

@@ -28,6 +28,7 @@ class Config:
         text: All of it but a byte-order mark, with its own line endings.
         is_yaml: Whether nvinfer reads it as YAML, which its name decides.
         entries: Its keys, in order.
+        headers: Where the name of each section is written.
     """
 
     def __init__(self, path: Path) -> None:
@@ -36,10 +37,10 @@ class Config:
         self.is_yaml = path.suffix in (".yml", ".yaml")
         self.syntax: Syntax = YamlFile() if self.is_yaml else KeyFile()
         with self._placing_faults():
-            self.entries = self.syntax.entries(self.text)
+            self.entries, self.headers = self.syntax.outline(self.text)
         # Of two keys with one name, the later counts.
         self._last = {(entry.section, entry.key): entry for entry in self.entries}
-        if all(entry.section != PROPERTY for entry in self.entries):
+        if PROPERTY not in self.headers:
             raise BridgeError(
                 f"{path}: has no section {self.syntax.header(PROPERTY)}, so it is not nvinfer's configuration; "
                 "if it is deepstream-app's, give the file that its config-file key names"
@@ -122,4 +123,6 @@ def _read(path: Path) -> str:
     text = path.read_bytes().decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise BridgeError(f"{path}: holds zero bytes, as UTF-16 or a model does; give nvinfer's configuration as UTF-8")
+    if "\r" in text and "\n" not in text:
+        raise BridgeError(f"{path}: ends its lines with CR alone, which nvinfer cannot read; save it with LF or CRLF")
     return text

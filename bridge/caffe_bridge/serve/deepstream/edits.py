@@ -86,7 +86,11 @@ class Edits:
                 additions[change.section].append(change)
             else:
                 splices += self._replacements(change, text)
-        splices += [self._insertion(section, changes, text) for section, changes in additions.items()]
+        # Where both fall on one place, keys for an old section must come before a new section.
+        splices += [self._new_keys(name, additions[name], text) for name in additions if name in self.config.headers]
+        splices += [
+            self._new_section(name, additions[name], text) for name in additions if name not in self.config.headers
+        ]
         pieces = []
         position = 0
         for span, replacement in sorted(splices, key=lambda splice: splice.span):
@@ -111,32 +115,46 @@ class Edits:
         gap = " " if self.config.is_yaml and not change.old else ""
         return [*splices, _Splice(last.written, gap + change.new)]
 
-    def _insertion(self, section: str, changes: list[Change], text: str) -> _Splice:
-        """New keys go where the section's first removed key was, or else after its last key."""
-        syntax = self.config.syntax
-        lines = [f"{change.key}{syntax.separator}{change.new}{self._newline}" for change in changes]
+    def _new_keys(self, section: str, changes: list[Change], text: str) -> _Splice:
+        """They go where the section's first removed key was, or else after its last line."""
+        header = self.config.headers[section]
         siblings = [entry for entry in self.config.entries if entry.section == section]
         if not siblings:
-            header = self._newline + syntax.header(section) + self._newline
-            return _Splice(Span(len(text), len(text)), header + "".join(syntax.indent + line for line in lines))
+            indent = _indent_at(header, text) + self.config.syntax.indent
+            return _insertion(_next_line(header, text), self._lines(changes, indent))
         removed_keys = {change.key for change in self.changes if change.section == section and change.new is None}
         removed = [entry for entry in siblings if entry.key in removed_keys]
-        position = removed[0].start if removed else _end_of(siblings[-1], text)
-        indent = _indent_of(siblings[0], text)
-        return _Splice(Span(position, position), "".join(indent + line for line in lines))
+        position = removed[0].start if removed else _next_line(siblings[-1].written.end, text)
+        return _insertion(position, self._lines(changes, _indent_at(siblings[0].start, text)))
+
+    def _new_section(self, section: str, changes: list[Change], text: str) -> _Splice:
+        """It goes after the last key, since a YAML document may have ended by the last line."""
+        syntax = self.config.syntax
+        indent = _indent_at(self.config.headers[PROPERTY], text)
+        header = f"{self._newline}{indent}{syntax.header(section)}{self._newline}"
+        position = _next_line(self.config.entries[-1].written.end, text)
+        return _insertion(position, header + self._lines(changes, indent + syntax.indent))
+
+    def _lines(self, changes: list[Change], indent: str) -> str:
+        separator = self.config.syntax.separator
+        return "".join(f"{indent}{change.key}{separator}{change.new}{self._newline}" for change in changes)
+
+
+def _insertion(position: int, text: str) -> _Splice:
+    return _Splice(Span(position, position), text)
 
 
 def _removal(entry: Entry, text: str) -> _Splice:
     """A comment after the value stays, on a line of its own."""
-    end = _end_of(entry, text)
-    rest = text[entry.written.end : end].lstrip()
-    return _Splice(Span(entry.start, end), _indent_of(entry, text) + rest if rest else "")
+    end = _next_line(entry.written.end, text)
+    comment = text[entry.written.end : end].lstrip()
+    return _Splice(Span(entry.start, end), _indent_at(entry.start, text) + comment if comment else "")
 
 
-def _end_of(entry: Entry, text: str) -> int:
-    return text.index("\n", entry.written.end) + 1
+def _next_line(position: int, text: str) -> int:
+    return text.index("\n", position) + 1
 
 
-def _indent_of(entry: Entry, text: str) -> str:
-    line = text[entry.start : entry.written.start]
-    return line[: len(line) - len(line.lstrip())]
+def _indent_at(position: int, text: str) -> str:
+    line = text[text.rfind("\n", 0, position) + 1 : _next_line(position, text)]
+    return line.removesuffix(line.lstrip())

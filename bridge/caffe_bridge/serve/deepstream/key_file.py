@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from string import whitespace
 
-from caffe_bridge.serve.deepstream.syntax import Entry, Malformed, Span
+from caffe_bridge.serve.deepstream.syntax import Entry, Malformed, Outline, Span
 
 _LINE = re.compile(r"(?P<content>[^\n]*?)(?:\r?\n|\Z)")
 _SECTION = re.compile(r"\[([^\[\]]+)\]")
@@ -19,8 +20,9 @@ class KeyFile:
     separator = "="
     indent = ""
 
-    def entries(self, text: str) -> list[Entry]:
+    def outline(self, text: str) -> Outline:
         entries = []
+        headers = {}
         section = None
         for number, line in enumerate(_LINE.finditer(text), start=1):
             content = line["content"]
@@ -29,6 +31,7 @@ class KeyFile:
                 continue
             if header := _SECTION.fullmatch(stripped):
                 section = header[1]
+                headers[section] = line.start() + content.index("[")
                 continue
             key, equals, value = content.partition("=")
             if not (equals and key.strip()):
@@ -36,9 +39,9 @@ class KeyFile:
             if section is None:
                 raise Malformed(number, "a key stands before the first section; put [property] above it")
             end = line.end("content")
-            written = Span(end - len(value.lstrip()), end)
-            entries.append(Entry(section, key.strip(), number, value.strip(), line.start(), written))
-        return entries
+            written = Span(end - len(value.lstrip(whitespace)), end)
+            entries.append(Entry(section, key.strip(), number, value.strip(whitespace), line.start(), written))
+        return Outline(entries, headers)
 
     def header(self, section: str) -> str:
         return f"[{section}]"
@@ -47,7 +50,8 @@ class KeyFile:
         return _unescaped(entry.value, entry)
 
     def items_of(self, entry: Entry) -> list[str]:
-        return [_unescaped(item.strip(), entry) for item in _ITEM.findall(entry.value) if item.strip()]
+        items = [item.strip(whitespace) for item in _ITEM.findall(entry.value)]
+        return [_unescaped(item, entry) for item in items if item]
 
     def spell(self, text: str) -> str:
         # GLib skips the spaces before a value, and an editor may remove those after it.
@@ -59,7 +63,7 @@ class KeyFile:
 
 def _why_malformed(line: str) -> str:
     if line.startswith("property:"):
-        return "this is YAML, which nvinfer reads only from a file that ends in .yml or .yaml; rename the file"
+        return "this is YAML, which nvinfer reads only if its name ends in lower-case .yml or .yaml; rename it"
     return "this is no [section], key=value or # comment, so nvinfer cannot read the file; correct the line"
 
 

@@ -101,15 +101,15 @@ def _keep_thresholds(labels: list[int], edits: Edits) -> None:
     lowest = min(_threshold(edits.config, label)[0] for label in labels)
     if first <= lowest:
         return
-    cause = "The stock parser applies class 0's threshold to every class"
+    cause = "stock parser applies class 0's threshold to every class"
     if 0 in labels:
         edits.warn(
             "parse-bbox-func-name",
-            f"{cause.lower()}, so boxes that score from {lowest:g} to {first:g} are now lost; "
+            f"the {cause}, so boxes that score from {lowest:g} to {first:g} are now lost; "
             f"to keep them, lower class 0's {key} to {lowest:g}",
         )
     else:
-        reason = f"{cause}, so it must be the lowest. Class 0 is the background, of which the net gives no boxes."
+        reason = f"The {cause}, so it must be the lowest. Class 0 is the background, of which the net gives no boxes."
         edits.set(key, lowest, reason, section="class-attrs-0")
 
 

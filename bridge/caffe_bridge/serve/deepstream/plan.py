@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from caffe_bridge.artifacts.onnx_file import OnnxFile
 from caffe_bridge.core.options import Options, Precision
 from caffe_bridge.core.shapes import show
 from caffe_bridge.layers.families.detection.detector import Selector
 from caffe_bridge.load.loader import Sources
-from caffe_bridge.serve.deepstream import batching, libraries, parsers, pictures, precision
+from caffe_bridge.serve.deepstream import batching, libraries, parsers, pictures, pinning, precision
 from caffe_bridge.serve.deepstream.batching import Batched
 from caffe_bridge.serve.deepstream.config import Config
 from caffe_bridge.serve.deepstream.contents import Contents
@@ -61,7 +60,7 @@ def make(config: Config, options: Options, asked_precision: Precision | None) ->
     contents = Contents(edits)
 
     prototxt = contents.find("proto-file")
-    weights = None if options.random_weights else contents.find("model-file")
+    weights = None if options.random_weights else _find_weights(config, contents)
     onnx_name = contents.new_name(f"{Path(config.string('model-file') or prototxt or 'model').stem}.onnx")
     _replace_model(onnx_name, edits)
     choice = precision.choose(asked_precision, settings, edits, contents)
@@ -71,15 +70,13 @@ def make(config: Config, options: Options, asked_precision: Precision | None) ->
     contents.carry("ip-tensor-file")
     contents.carry_each("op-tensor-files")
 
+    if prototxt is None:
+        raise _without_a_net((), edits, contents)
+    sources = Sources(prototxt, weights)
     try:
-        if prototxt is None:
-            raise BridgeError
-        sources = Sources(prototxt, weights)
         batched = batching.read(sources, options, settings, edits)
     except BridgeError as error:
-        # Without the net, there is no telling whether the library is still needed.
-        libraries.find_old(edits, contents)
-        raise BridgeError(*contents.missing, *error.problems) from error
+        raise _without_a_net(error.problems, edits, contents) from error
     picture, *further_inputs = batched.net.ports
     uses_stock_parser = parsers.adapt(batched, settings, edits)
     library = libraries.settle(settings.task, uses_stock_parser, tuple(further_inputs), edits, contents)
@@ -90,9 +87,9 @@ def make(config: Config, options: Options, asked_precision: Precision | None) ->
     _name_outputs(batched, settings, edits)
     _warn_of_narrowed_boxes(batched, choice, edits)
     layer_names = {node.name for node in batched.net.nodes}
-    pinned = {name: each for name, each in precision.layer_precisions(config).items() if name in layer_names}
-    keep_fp32 = [*options.keep_fp32, *(name for name in pinned if pinned[name] == "fp32")]
-    keep_float = [name for name in pinned if pinned[name] != "int8"]
+    pins = [pin for pin in pinning.pins(config) if pin.layer in layer_names]
+    keep_fp32 = [*options.keep_fp32, *(pin.layer for pin in pins if pin.precision == "fp32")]
+    keep_float = [pin.layer for pin in pins if pin.precision != "int8"]
     return Plan(
         settings=settings,
         edits=edits,
@@ -107,19 +104,10 @@ def make(config: Config, options: Options, asked_precision: Precision | None) ->
     )
 
 
-def check_names(file: OnnxFile, edits: Edits) -> None:
-    """Warn of keys that name a layer or an output which the finished file does not have."""
-    nodes = {node.name for node in file.model.graph.node}
-    if lost := [name for name in precision.layer_precisions(edits.config) if name not in nodes]:
-        edits.warn(
-            "layer-device-precision",
-            f"the ONNX file has no node named {listed(lost)}, so nvinfer will pass over that; a layer may have been "
-            "folded into the one before it",
-        )
-    outputs = {port.name for port in file.outputs}
-    named = [item.rsplit(":", 2)[0] for item in edits.config.strings("output-io-formats")]
-    if unknown := [name for name in named if name not in outputs]:
-        edits.warn("output-io-formats", f"nvinfer will not start, since there is no output {listed(unknown)}")
+def _without_a_net(problems: tuple[str, ...], edits: Edits, contents: Contents) -> BridgeError:
+    """There is then no telling whether the old library is still needed, so it counts among the missing files."""
+    libraries.find_old(edits, contents)
+    return BridgeError(*contents.missing, *problems)
 
 
 def _layout_refusals(options: Options) -> list[str]:
@@ -129,6 +117,12 @@ def _layout_refusals(options: Options) -> list[str]:
     if options.detections == "batched":
         refusals.append("--detections batched: nvinfer's parser reads the layout `deepstream`; leave out the option")
     return refusals
+
+
+def _find_weights(config: Config, contents: Contents) -> Path | None:
+    if config.string("model-file") is None:
+        contents.missing.append(f"{config.place('model-file')} is not set; add that key, with the caffemodel")
+    return contents.find("model-file")
 
 
 def _replace_model(onnx_name: str, edits: Edits) -> None:
@@ -150,6 +144,9 @@ def _remove_engine(new_name: str, edits: Edits) -> None:
 def _name_outputs(batched: Batched, settings: Settings, edits: Edits) -> None:
     if tuple(batched.outputs) != settings.output_names:
         edits.set_items("output-blob-names", list(batched.outputs), "These are the ONNX file's outputs, in order.")
+    formatted = [item.rsplit(":", 2)[0] for item in edits.config.strings("output-io-formats")]
+    if unknown := [name for name in formatted if name not in batched.outputs]:
+        edits.warn("output-io-formats", f"nvinfer will not start, since there is no output {listed(unknown)}")
     for port in batched.net.output_ports:
         if port.kind == "regions":
             shape = show(batched.outputs[port.name].sample_shape)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from caffe_bridge.core.options import Precision
-from caffe_bridge.serve.deepstream.config import Config
 from caffe_bridge.serve.deepstream.contents import Contents
 from caffe_bridge.serve.deepstream.edits import Edits
 from caffe_bridge.serve.deepstream.settings import Mode, Settings
@@ -65,12 +64,6 @@ def _old_precision(mode: Mode, has_cache: bool) -> Precision:
     if mode is Mode.FP32:
         return "fp32"
     return "int8" if has_cache and mode is not Mode.FP16 else "fp16"
-
-
-def layer_precisions(config: Config) -> dict[str, str]:
-    """The precision of each layer in `layer-device-precision`, whose items are layer:precision:device."""
-    parts = [item.rsplit(":", 2) for item in config.strings("layer-device-precision")]
-    return {each[0]: each[1] for each in parts if len(each) == 3}
 
 
 def engine_name(onnx_name: str, choice: Choice, settings: Settings) -> str:

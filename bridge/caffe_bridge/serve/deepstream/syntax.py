@@ -31,6 +31,13 @@ class Entry:
     written: Span
 
 
+class Outline(NamedTuple):
+    """Every key that nvinfer would see, in order, and where the name of each of its sections is written."""
+
+    entries: list[Entry]
+    headers: dict[str, int]
+
+
 class Malformed(Exception):
     """Text that nvinfer would not read. The message has cause and remedy, and the caller adds the file."""
 
@@ -47,8 +54,8 @@ class Syntax(Protocol):
     # What stands before a key in a new section.
     indent: str
 
-    def entries(self, text: str) -> list[Entry]:
-        """Every key that nvinfer would see, in order. Raises Malformed."""
+    def outline(self, text: str) -> Outline:
+        """Find the sections and keys. Raises Malformed."""
 
     def header(self, section: str) -> str:
         """The line that starts a section."""

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import yaml
 
-from caffe_bridge.serve.deepstream.syntax import Entry, Malformed, Span
+from caffe_bridge.serve.deepstream.syntax import Entry, Malformed, Outline, Span
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w/][\w./;+-]*", re.ASCII)
+_ODD_SPACE = re.compile(r"^ *(\t[\t ]*\w|[\w-]+:\xa0)", re.MULTILINE)
 _NULLS = ("null", "Null", "NULL")
 _MOST_NESTING = 8
 
@@ -19,20 +20,19 @@ class YamlFile:
     separator = ": "
     indent = "  "
 
-    def entries(self, text: str) -> list[Entry]:
+    def outline(self, text: str) -> Outline:
         root = _compose(text)
         if not isinstance(root, yaml.MappingNode):
             raise Malformed(1, "there are no YAML sections here; for key=value lines, end the file's name in .txt")
-        # Of two sections with one name, nvinfer sees only the first.
-        sections: dict[str, yaml.Node] = {}
+        entries = []
+        headers: dict[str, int] = {}
         for name, body in root.value:
-            sections.setdefault(str(name.value), body)
-        return [
-            _entry(name, key, value, text)
-            for name, body in sections.items()
-            if _is_read_by_nvinfer(name)
-            for key, value in _pairs(name, body)
-        ]
+            section = str(name.value)
+            # Of two sections with one name, nvinfer sees only the first.
+            if _is_read_by_nvinfer(section) and section not in headers:
+                headers[section] = name.start_mark.index
+                entries += [_entry(section, key, value, text) for key, value in _pairs(section, body)]
+        return Outline(entries, headers)
 
     def header(self, section: str) -> str:
         return f"{section}:"
@@ -59,6 +59,9 @@ def _is_read_by_nvinfer(section: str) -> bool:
 
 
 def _compose(text: str) -> yaml.Node | None:
+    if odd := _ODD_SPACE.search(text):
+        line = text.count("\n", 0, odd.start()) + 1
+        raise Malformed(line, "a tab indents this line, or a no-break space follows its key; use plain spaces")
     # nvinfer's library takes a tab between words as a space, where PyYAML refuses it.
     spaced = text.replace("\t", " ")
     try:
@@ -89,7 +92,7 @@ def _check_events(text: str) -> None:
 
 
 def _pairs(section: str, body: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
-    if not body.value:
+    if body.value == "":
         return []
     if not isinstance(body, yaml.MappingNode) or body.flow_style:
         raise Malformed(body.start_mark.line + 1, f"write the section {section} with one indented `key: value` a line")
