@@ -81,6 +81,8 @@ ROWS = {
     ),
     "proposal_text": inputs(scores=(1, 20, 3, 4), offsets=(1, 20, 3, 4), im_info=(1, 3))
     + layer("Python", "scores offsets im_info", "rois best", python("layers.text_proposal_layer", "feat_stride: 16")),
+    "quadrilaterals": inputs(loc=(2, 144), conf=(2, 36), priors=(1, 2, 48))
+    + layer("DetectionOutput", "loc conf priors", "y", f"detection_output_param {{ {DETECTION} use_polygon: true }}"),
     "region": inputs(x=(2, 16, 3, 4)) + layer("Region", "x", "y", "region_param { classes: 3 num: 2 }"),
     "roi_align": REGIONS + layer("ROIAlign", "x rois", "y", f"roi_pooling_param {{ {BINS} pad_ratio: 0.25 }}"),
     "roi_pooling_padded": REGIONS

@@ -339,6 +339,23 @@ def test_denser_priors_are_repeated_at_the_bottom_of_the_cell(here):
         np.testing.assert_allclose(found, [[6, 6, 10, 10], [6, 14, 10, 18], [4, 7, 12, 9], [4, 15, 12, 17]], atol=1e-4)
 
 
+def test_each_row_of_textboxes_plus_plus_ends_with_its_quadrilateral(here):
+    text = (
+        ROWS["quadrilaterals"].replace("dim: 144", "dim: 24").replace("dim: 36", "dim: 6").replace("dim: 48", "dim: 8")
+    )
+    offsets = [[0] * 4 + [1, 2, 3, 4, 5, 6, 7, 8], [0] * 12]
+    feeds = {
+        "loc": np.reshape([offsets, offsets], (2, 24)),
+        "conf": np.array([[0, 0, 0.9, 0, 0.5, 0], [0] * 6]),
+        "priors": np.array([[[0, 0, 10, 20, 30, 30, 40, 40], [0.1, 0.2, 0.5, 0.5] * 2]]),
+    }
+    rows = [
+        [0, 1, 0.5, 30, 30, 40, 40, 30, 30, 40, 30, 40, 40, 30, 40],
+        [0, 2, 0.9, 0, 0, 10, 20, 1, 8, 13, 16, 15, 44, 7, 52],
+    ]
+    assert_gives(here, text, feeds, {"y": [[padded(rows, 8)]]})
+
+
 def test_faceboxes_is_known_by_the_width_of_its_offsets(here):
     def net(offsets):
         return priors("min_size: [32, 64, 128]") + conv("map", "loc", offsets) + conv("map", "conf", 84)
@@ -373,7 +390,8 @@ def test_settings_that_are_switched_off_pass(here):
     ("row", "old", "new", "words"),
     [
         ("refinedet", "top_k: 9", "soft_nms: true", "lowers the scores"),
-        ("refinedet", "num_classes", "use_polygon: true num_classes", "quadrilateral"),
+        ("quadrilaterals", "use_polygon: true", "use_polygon: false", "rotated rectangles"),
+        ("quadrilaterals", "CENTER_SIZE", "CORNER", "only with code_type"),
         ("refinedet", "num_classes", "normalized_bbox: false num_classes", "in pixels"),
         ("box_output", "iou_thr", 'nms_type: "IOMU" iou_thr', 'only "IOU"'),
         ("box_output", "downsample_rate: [8, 16]", "downsample_rate: 8", "for each bottom"),

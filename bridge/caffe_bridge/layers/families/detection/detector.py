@@ -1,7 +1,7 @@
 """What all detectors share: from candidate boxes to the rows of their output, in each layout."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from caffe_bridge.layers.graph import Graph, Value
 
 
 class Candidates(NamedTuple):
-    """Boxes [N, 1 or C, P, 4] and scores [N, C, P] to select from. `labels` broadcasts to the scores' shape."""
+    """Boxes [N, 1 or C, P, 4] and scores [N, C, P] to select from. `labels` broadcasts to the scores' shape.
+
+    Any values after a box's four corners go into its row unread.
+    """
 
     boxes: Array
     scores: Array
@@ -53,9 +56,11 @@ class Detector(Selector):
     Each image's number of boxes is the second top, where the prototxt or the layout has one.
     """
 
-    row_kind = "detections"
+    row_kind: ClassVar[Literal["detections", "regions"] | None] = "detections"
     # Caffe's rows of an image go by label and then by score; otherwise by score alone.
     orders_by_label: ClassVar[bool]
+    # Image, label, score and corners.
+    row_length: ClassVar[int] = 7
 
     @property
     def labels(self) -> list[int]:
@@ -96,7 +101,7 @@ class Detector(Selector):
         capacity = self.capacity(*bottoms)
         images = bottoms[0][0]
         tables: dict[Detections, Shape] = {
-            "caffe": (1, 1, images * capacity, 7),
+            "caffe": (1, 1, images * capacity, self.row_length),
             "batched": (images, capacity, 6),
             "deepstream": (images, 1, capacity, 7),
         }
@@ -104,7 +109,7 @@ class Detector(Selector):
 
     def choose(self, evidence: list[Array], weights: list[Array]) -> list[Array]:
         boxes, scores, labels = self.candidates(evidence)
-        picks = select_boxes(boxes, scores, self.rule)
+        picks = select_boxes(boxes[..., :4], scores, self.rule)
         image, slot = np.nonzero(picks >= 0)
         class_index, index = np.divmod(picks[image, slot], scores.shape[2])
         found = np.column_stack(
@@ -130,7 +135,7 @@ class Detector(Selector):
         shapes = [bottom.known_shape for bottom in bottoms]
         slots = Slots.of(picks, shapes[0][0], self.capacity(*shapes))
         if self.layout == "caffe":
-            table = lower_caffe_table(g, slots, rows, self._lower_places(g, slots, rows))
+            table = lower_caffe_table(g, slots, rows, self.row_length, self._lower_places(g, slots, rows))
         elif self.layout == "batched":
             table = slots.padded(rows)
         else:
@@ -147,17 +152,17 @@ class Detector(Selector):
 
 def caffe_table(found: Array, images: int, capacity: int) -> Array:
     """[1, 1, N * K, 7]: the rows found, then -1. With none at all, Caffe gives a row to each image's number."""
-    table = np.full((images * capacity, 7), -1, np.float32)
+    table = np.full((images * capacity, found.shape[1]), -1, np.float32)
     table[: len(found)] = found
     if not len(found):
         table[:images, 0] = np.arange(images)
     return table[None, None]
 
 
-def lower_caffe_table(g: Graph, slots: Slots, rows: Value, places: Value | None = None) -> Value:
-    """The same table in the graph, from rows [N, K, 6] that lack the image's number."""
-    table = slots.joined(slots.with_image_column(rows), 7, places)
+def lower_caffe_table(g: Graph, slots: Slots, rows: Value, length: int = 7, places: Value | None = None) -> Value:
+    """The same table in the graph, from rows [N, K, length - 1] that lack the image's number."""
+    table = slots.joined(slots.with_image_column(rows), length, places)
     numbers = slots.row_numbers()
     is_an_images_row = slots.are_all_empty() & (numbers < g.cast(slots.image_count()))
-    is_image_column = g.constant(np.arange(7) == 0)
-    return g.reshape(g.op("Where", is_an_images_row & is_image_column, numbers, table), [1, 1, -1, 7])
+    is_image_column = g.constant(np.arange(length) == 0)
+    return g.reshape(g.op("Where", is_an_images_row & is_image_column, numbers, table), [1, 1, -1, length])

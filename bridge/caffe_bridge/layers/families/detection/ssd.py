@@ -1,7 +1,7 @@
 """SSD's and RefineDet's DetectionOutput."""
 
 import enum
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 
@@ -63,8 +63,6 @@ class DetectionOutputParameter(Fields):
     normalized_bbox: Annotated[bool, SwitchedOff("takes priors in pixels")] = True
     # jolibrain/caffe
     output_logits: Annotated[bool, SwitchedOff("adds every class's logit to each row")] = False
-    # MhLiao/TextBoxes_plusplus
-    use_polygon: Annotated[bool, SwitchedOff("adds the corners of a quadrilateral to each row")] = False
 
 
 @register
@@ -82,11 +80,12 @@ class DetectionOutput(Detector):
     bottom_count = (3, 5)
     top_count = (1, 2)
     orders_by_label = True
+    offsets_per_box: ClassVar[int] = 4
     detection_output_param: DetectionOutputParameter
 
     @classmethod
     def claims(cls, site: Site) -> bool:
-        return len(site.bottoms) != 1
+        return len(site.bottoms) != 1 and not site.has("detection_output_param", "use_polygon")
 
     @property
     def rule(self) -> Selection:
@@ -139,7 +138,10 @@ class DetectionOutput(Detector):
             priors[1] == 2 and example(count(priors[2:])) % 4 == 0, f"its priors must be 1x2x4P, not {show(priors)}"
         )
         prior_count = count(priors[2:]) // 4
-        blobs = [("offsets", offsets, 4 * self.box_sets), ("scores", scores, self.detection_output_param.num_classes)]
+        blobs = [
+            ("offsets", offsets, self.offsets_per_box * self.box_sets),
+            ("scores", scores, self.detection_output_param.num_classes),
+        ]
         if self.has_objectness:
             blobs.append(("first-stage scores", bottoms[3], 2))
         if self.has_refined_priors:
@@ -216,9 +218,7 @@ class DetectionOutput(Detector):
 
     def _lower_boxes(self, g: Graph, bottoms: list[Value]) -> Value:
         p = self.detection_output_param
-        table = bottoms[2] if bottoms[2].known_shape[0] == 1 else g.slice(bottoms[2], 0, 0, 1)
-        priors = g.reshape(g.slice(table, 1, 0, 1), [1, 1, -1, 4])
-        variances = g.reshape(g.slice(table, 1, 1, 2), [1, 1, -1, 4])
+        priors, variances = lower_priors(g, bottoms[2])
         if self.has_refined_priors:
             priors = self._lower_decode(g, priors, variances, g.reshape(bottoms[4], [0, 1, -1, 4]))
         if p.share_location:
@@ -229,25 +229,40 @@ class DetectionOutput(Detector):
         boxes = self._lower_decode(g, priors, variances, offsets)
         return g.op("Clip", boxes, 0, 1) if p.clip else boxes
 
-    def lower_picked(self, g: Graph, bottoms: list[Value]) -> Picked:
-        p = self.detection_output_param
-        labels = np.array(self.labels, np.float32)[:, None]
-        boxes = self._lower_boxes(g, bottoms)
-        every_score = g.op("Transpose", g.reshape(bottoms[1], [0, -1, p.num_classes]), perm=[0, 2, 1])
-        scores = g.op("Gather", every_score, self.labels, axis=1)
+    def lower_evidence(self, g: Graph, bottoms: list[Value]) -> list[Value]:
+        """As `evidence`."""
+        by_prior = g.reshape(bottoms[1], [0, -1, self.detection_output_param.num_classes])
+        scores = g.op("Gather", g.op("Transpose", by_prior, perm=[0, 2, 1]), self.labels, axis=1)
+        evidence = [self._lower_boxes(g, bottoms), scores]
         if self.has_objectness:
-            objectness = g.reshape(g.slice(g.reshape(bottoms[3], [0, -1, 2]), 2, 1), [0, 1, -1])
-            g.mark_evidence(boxes, scores, objectness)
-            scores = g.op("Where", objectness < p.objectness_score, (labels == 0).astype(np.float32), scores)
-        else:
-            g.mark_evidence(boxes, scores)
+            evidence.append(g.reshape(g.slice(g.reshape(bottoms[3], [0, -1, 2]), 2, 1), [0, 1, -1]))
+        return evidence
+
+    def lower_picked(self, g: Graph, bottoms: list[Value]) -> Picked:
+        evidence = self.lower_evidence(g, bottoms)
+        g.mark_evidence(*evidence)
+        boxes, scores = evidence[:2]
+        labels = np.array(self.labels, np.float32)[:, None]
+        if self.has_objectness:
+            is_background = evidence[2] < self.detection_output_param.objectness_score
+            scores = g.op("Where", is_background, (labels == 0).astype(np.float32), scores)
         picks = self.rule.lower(g, boxes, scores)
         prior_count = g.cast(product(g.sizes(bottoms[2])[2:]) // 4, "int32")
         class_index = g.op("Max", picks, 0) // prior_count
-        box_index = picks - class_index * prior_count if p.share_location else picks
+        box_index = picks - class_index * prior_count if self.detection_output_param.share_location else picks
         columns = [
             g.op("Gather", labels, class_index),
             gather_rows(g, scores, picks, 1),
-            gather_rows(g, boxes, box_index, 4),
+            *self.lower_box_columns(g, evidence, box_index),
         ]
         return Picked(picks, g.op("Concat", *columns, axis=2))
+
+    def lower_box_columns(self, g: Graph, evidence: list[Value], box_index: Value) -> list[Value]:
+        """The columns of each picked box that follow its score."""
+        return [gather_rows(g, evidence[0], box_index, 4)]
+
+
+def lower_priors(g: Graph, bottom: Value) -> tuple[Value, Value]:
+    """The corners and the variances, each as [1, 1, P, 4]. Those of the first image serve for all."""
+    table = bottom if bottom.known_shape[0] == 1 else g.slice(bottom, 0, 0, 1)
+    return g.reshape(g.slice(table, 1, 0, 1), [1, 1, -1, 4]), g.reshape(g.slice(table, 1, 1, 2), [1, 1, -1, 4])
