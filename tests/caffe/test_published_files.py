@@ -203,6 +203,13 @@ def test_a_net_of_dummy_data_is_told_how_to_get_an_input(here):
         assert_close(result["y"], np.tanh(x))
 
 
+def test_the_other_tops_of_dummy_data_that_is_fed_keep_their_declared_shapes(here):
+    shapes = "shape { dim: [1, 2] } shape { dim: [1, 3] } shape { dim: 1 } data_filler { type: 'gaussian' }"
+    text = layer("DummyData", "", "x info label", f"dummy_data_param {{ {shapes} }}") + layer("Concat", "x info", "y")
+    found = inspect(here, text, input_shapes={"x": (1, 5)})
+    assert (found.inputs, found.outputs, found.obstacles) == ({"x": (1, 5), "info": (1, 3)}, {"y": (1, 8)}, ())
+
+
 def test_inspect_says_what_it_takes_when_given_a_converted_file(cli, here):
     converted(here, inputs(x=(1, 2)) + TANH)
     result = cli("inspect", "net.onnx")

@@ -6,7 +6,7 @@ from caffe_bridge.core.options import Options
 from caffe_bridge.core.shapes import Dim, Shape, Varying, example, examples, show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.layers.base import Batch
-from caffe_bridge.layers.families.sources import InputSource
+from caffe_bridge.layers.families.sources import DummyData, InputSource
 from caffe_bridge.layers.registry import Registry
 from caffe_bridge.load import binding, preprocess, training
 from caffe_bridge.load.findings import Findings
@@ -102,10 +102,12 @@ class Inputs:
     def _declared(self, source: Wired) -> dict[Wire, Shape]:
         if (note := training.transform_note(source.text)) and not preprocess.is_wanted(self.options):
             self.findings.warn(source.text, note)
-        if source.text.header.type not in ("Input", "MemoryData"):
+        if source.text.header.type not in ("Input", "MemoryData", "DummyData"):
             return {}
         layer = binding.bind(source.text, None, self.registry, self.options, self.findings).layer
         try:
+            if isinstance(layer, DummyData):
+                return {top: shape for top, (shape, _) in zip(source.tops, layer.declared())}
             return dict(zip(source.tops, layer.shapes())) if isinstance(layer, InputSource) else {}
         except Refusal as refusal:
             self.findings.refuse(source.text, str(refusal))

@@ -162,11 +162,16 @@ def cut(layers: list[Wired], options: Options, findings: Findings) -> Cut:
 def _whole(layers: list[Wired], options: Options) -> Cut:
     """Deploy files keep a data layer's label only because Caffe demands that top, so it is left out if it is idle."""
     read = bottoms_of(layer for layer in layers if not layer.is_silence)
-    labels = (top for layer in layers if layer.text.is_data_layer for top in layer.tops[1:])
+    labels = (top for layer in layers if _gives_samples(layer, options) for top in layer.tops[1:])
     unused = frozenset(top for top in labels if top not in read and top.name not in options.input_shapes)
     outputs = [output for output in natural_outputs(layers) if output not in unused]
     kept = [_without(layer, unused) if layer.is_silence else layer for layer in layers]
     return Cut(kept, [], outputs, unused)
+
+
+def _gives_samples(layer: Wired, options: Options) -> bool:
+    is_fed = any(top.name in options.input_shapes for top in layer.tops)
+    return layer.text.is_data_layer or (layer.text.header.type == "DummyData" and is_fed)
 
 
 def _without(silence: Wired, unused: frozenset[Wire]) -> Wired:

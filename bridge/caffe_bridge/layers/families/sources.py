@@ -101,27 +101,28 @@ class DummyData(Source):
     limits = "Constant fillers only; name a random one's top in `--input-shape` to feed it"
     dummy_data_param: DummyDataParameter
 
-    def constants(self) -> list[tuple[tuple[int, ...], float]]:
-        """Each top's shape and value."""
+    def declared(self) -> list[tuple[tuple[int, ...], Filler]]:
+        """Each top's shape and filler."""
         p = self.dummy_data_param
         tops = self.site.tops
-        fillers = _for_each_top(p.data_filler or [Filler()], tops, "data_filler")
-        require(
-            all(filler.type == "constant" for filler in fillers),
-            "its filler is random; make it an input with --input-shape NAME:DIMS",
-        )
-        unread = [name for filler in fillers for name in filler.unread_fields]
-        require(not unread, f"its values come from a filler whose {listed(unread)} cannot be read; correct that")
+        sizes = {"num": p.num, "channels": p.channels, "height": p.height, "width": p.width}
         if p.shape:
-            require(
-                not (p.num or p.channels or p.height or p.width),
-                "give shape, or num, channels, height and width, not both",
-            )
+            require(not any(sizes.values()), "give shape, or num, channels, height and width, not both")
             shapes = [shape.dim for shape in _for_each_top(p.shape, tops, "shape")]
         else:
-            sizes = {"num": p.num, "channels": p.channels, "height": p.height, "width": p.width}
             shapes = list(zip(*(_for_each_top(values, tops, name) for name, values in sizes.items())))
-        return [(shape, filler.value) for shape, filler in zip(shapes, fillers)]
+        return list(zip(shapes, _for_each_top(p.data_filler or [Filler()], tops, "data_filler")))
+
+    def constants(self) -> list[tuple[tuple[int, ...], float]]:
+        """Each top's shape and value. A filler that gives no one value is refused."""
+        declared = self.declared()
+        for _, filler in declared:
+            require(filler.type == "constant", "its filler is random; make it an input with --input-shape NAME:DIMS")
+            require(
+                not filler.unread_fields,
+                f"its values come from a filler whose {listed(filler.unread_fields)} cannot be read; correct that",
+            )
+        return [(shape, filler.value) for shape, filler in declared]
 
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         return [shape for shape, _ in self.constants()]
