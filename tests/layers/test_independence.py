@@ -18,9 +18,10 @@ FAMILIES = Path(families.__file__).parent
 # All that both sides may run, apart from a shape rule. These only read a layer's parameters or find an axis or a size.
 READS_PARAMETERS = set(
     """
-    _axis_or_old_name _for_each_top _is_max _other_axes axes axis block checked class_axes coefficients constants eps
-    exposed extent formula geometry has_mask has_static ignored is_across is_nvcaffes is_product is_sum layout mode
-    offsets order outputs_and_groups own_inputs per_axis share side stored trailing undilated_window uses_batch window
+    _axis_or_old_name _for_each_top _is_max _other_axes axes axis block checked class_axes coefficients constants
+    declared eps exposed extent formula geometry has_mask has_static ignored is_across is_nvcaffes is_product is_sum
+    layout mode offsets order outputs_and_groups own_inputs per_axis share side stored trailing undilated_window
+    uses_batch window
     """.split()
 )
 
