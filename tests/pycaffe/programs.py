@@ -180,6 +180,20 @@ def memory_data(caffe, folder):
     return {name: [each[name] for each in passes] for name in ("y", "label")}
 
 
+def dummy_data(caffe, folder):
+    text = """
+    layer { name: "source" type: "DummyData" top: "x" top: "noise" top: "unread"
+      dummy_data_param { shape { dim: 2 dim: 3 }
+      data_filler { value: 2 } data_filler { type: "uniform" min: 5 max: 6 } data_filler { value: 3 } } }
+    layer { name: "y" type: "TanH" bottom: "x" top: "y" }"""
+    net = caffe.Net(write(folder, "net.prototxt", text), caffe.TRAIN)
+    found = {"tables": tables(net), "filled": net.forward()["y"].copy()}
+    net.blobs["x"].data[...] = values(7, 2, 3)
+    net.blobs["noise"].data[...] = 0
+    outputs = net.forward()
+    return dict(found, written=outputs["y"], noise=np.floor(outputs["noise"]), unread=outputs["unread"])
+
+
 def pictures(caffe, folder):
     io = caffe.io
     frame = io.load_image(FRAME)
@@ -223,7 +237,7 @@ def classifier(caffe, folder):
 
 
 PROGRAMS = [name_tables, call_forms, inner_blobs, views, spans, reshapes, batches, surgery, memory_data]
-PROGRAMS += [pictures, transformer, classifier]
+PROGRAMS += [dummy_data, pictures, transformer, classifier]
 
 
 def record():

@@ -2,13 +2,17 @@
 
 import threading
 
+import numpy as np
+
 from caffe_bridge.live.net import OpenFile, in_onnxruntime
 from caffe_bridge.support import errors
 
 
 class _Mode(threading.local):
-    wants_gpu = False
-    device = 0
+    def __init__(self) -> None:
+        self.wants_gpu = False
+        self.device = 0
+        self.random = np.random.default_rng()
 
 
 _mode = _Mode()
@@ -21,6 +25,10 @@ def back_end() -> OpenFile:
     from caffe_bridge.commands.cached_engines import on_gpu_if_possible
 
     return on_gpu_if_possible(_mode.device)
+
+
+def random() -> np.random.Generator:
+    return _mode.random
 
 
 def set_mode_cpu() -> None:
@@ -40,7 +48,8 @@ def set_device(device: int) -> None:
 
 
 def set_random_seed(seed: int) -> None:
-    """Nothing is random in inference, so this changes nothing."""
+    """Seed the random fillers of DummyData layers. Their values are not those that Caffe would draw."""
+    _mode.random = np.random.default_rng(seed)
 
 
 def init_log(level: int = 0, stderr: bool = True) -> None:

@@ -1,9 +1,10 @@
 """pycaffe's `Net`."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,13 +18,15 @@ from caffe_bridge.live import steps
 from caffe_bridge.live.net import LiveNet
 from caffe_bridge.load import loader
 from caffe_bridge.load.net import Node
-from caffe_bridge.pycaffe import io, modes, splits, unsupported
+from caffe_bridge.pycaffe import dummy_data, io, modes, splits, unsupported
 from caffe_bridge.pycaffe.blobs import DataBlob, WeightsBlob
 from caffe_bridge.pycaffe.passes import Pass
 from caffe_bridge.pycaffe.proto import caffe_pb2
 from caffe_bridge.support import arguments, files
 from caffe_bridge.support.errors import BridgeError, listed, log, quoted, suggestion
 from caffe_bridge.support.files import PathLike
+
+_STOCK = "BVLC/caffe"
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Net:
     It is made as `Net(prototxt, caffemodel, TEST)`, or as `Net(prototxt, TEST, level=0, stages=None, weights=None)`.
 
     Raises:
-        BridgeError: A file cannot be read, the net has obstacles, or the phase is TRAIN.
+        BridgeError: A file cannot be read, the net has obstacles, or it would behave otherwise in the phase TRAIN.
     """
 
     def __init__(self, network_file: PathLike, *more: Any, **named: Any) -> None:
@@ -59,16 +62,25 @@ class Net:
         stages: Sequence[str] | None = None,
         weights: PathLike | None = None,
     ) -> None:
-        if phase != caffe_pb2.TEST:
-            unsupported.refuse("the phase TRAIN")
-        self._options = Options(level=level, stages=stages or ())
         self._prototxt = Path(network_file)
+        state = Options(level=level, stages=stages or ())
+        self._dummy_tops = dummy_data.tops(self._prototxt, state)
+        self._options = replace(state, input_shapes={name: top.shape for name, top in self._dummy_tops.items()})
         self.blobs: dict[str, DataBlob] = {}
         self.params: dict[str, list[WeightsBlob]] = {}
         self._load(loader.Sources(self._prototxt, None if weights is None else Path(weights)))
         self._text = self._prototxt.read_bytes()
+        if phase != caffe_pb2.TEST and self._may_differ_in_training():
+            unsupported.refuse("the phase TRAIN")
+        for name, top in self._dummy_tops.items():
+            self.blobs[name].fill(top.values(top.shape))
         self._memory_data: dict[str, Array] = {}
         self._next_sample = 0
+
+    def _may_differ_in_training(self) -> bool:
+        layers = [node.layer for node in self._live.net.nodes]
+        has_a_training_mode = any(each.type_name in ("BatchNorm", "Dropout") or each.fork != _STOCK for each in layers)
+        return has_a_training_mode or re.search(rb"\bphase\b|STOCHASTIC", self._text) is not None
 
     def _load(self, sources: loader.Sources) -> None:
         loaded = loader.load(sources, self._options, fills_missing=True)
@@ -93,7 +105,9 @@ class Net:
             for top in step.tops:
                 if top in self.blobs:
                     continue
-                if top in declared:
+                if top in self._dummy_tops:
+                    self.blobs[top] = DataBlob(self._dummy_tops[top].shape)
+                elif top in declared:
                     self.blobs[top] = DataBlob(examples(declared[top].shape))
                 elif step.bottoms:
                     # The copies that an inserted Split makes are its bottom's own memory.
@@ -183,6 +197,7 @@ class Net:
             # What earlier passes left to be worked out must not see weights that have changed since.
             overwritten = {self.blobs[top.name] for node in nodes for top in node.tops}
             self._settle(name for name, blob in self.blobs.items() if blob not in overwritten)
+        self._fill_random_tops(span)
         new_pass = Pass(self._live, nodes, self.blobs)
         self._live.use(modes.back_end())
         self._live.take_in_parameters()
@@ -238,6 +253,11 @@ class Net:
             blob = self.blobs[name]
             blob.fill(np.reshape(samples[self._next_sample : self._next_sample + blob.num], blob.shape))
         self._next_sample = (self._next_sample + blob.num) % len(samples)
+
+    def _fill_random_tops(self, span: Sequence[steps.Step]) -> None:
+        for name in (top for step in span if not step.bottoms for top in step.tops):
+            if name in self._dummy_tops and self._dummy_tops[name].is_random:
+                self.blobs[name].fill(self._dummy_tops[name].values(self.blobs[name].shape))
 
     def _settle(self, names: Iterable[str]) -> None:
         for name in names:
