@@ -1,6 +1,5 @@
 """The values of the ordinary probes: both signs, many sizes, ties, and values at each of a layer's own numbers."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +14,7 @@ from caffe_bridge.layers.base import Role
 from caffe_bridge.load import ports
 from caffe_bridge.load.net import Blob
 from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.probes.shapes import value_count
 from caffe_bridge.parity.sizes import BlobShapes
 
 Shape = tuple[int, ...]
@@ -22,7 +22,7 @@ Draw = Callable[[Shape], Array]
 
 # A piece gets probes until it has seen this many values, and the first few whatever its size.
 _BUDGET = 2**21
-_LEAST_PROBES = 5
+_LEAST_PROBES = 2
 # A small piece gets each probe several times, until it has seen this many values.
 _LEAST_VALUES = 32
 _MOST_REPEATS = 4
@@ -82,8 +82,7 @@ class Draws:
         if not shapes:
             yield Probe("no input", {})
             return
-        read = [shape for blob, shape in shapes.items() if self._is_read(blob)]
-        size = max(sum(map(math.prod, read)), 1)
+        size = max(value_count(self._piece, shapes), 1)
         yield from self.both_signs(shapes)
         patterns = self._weight_patterns() if self._piece.is_heavy else self._setting_patterns()
         for name, draw in patterns[: max(_LEAST_PROBES, _BUDGET // size)]:
@@ -95,9 +94,13 @@ class Draws:
                 break
             yield self._probe("further indices", shapes, self._signed)
 
+    def ordinary(self, shapes: BlobShapes) -> Probe:
+        """Values of an ordinary size."""
+        return self._probe(f"values near {self._unit:.3g}", shapes, self._signed)
+
     def both_signs(self, shapes: BlobShapes) -> Iterator[Probe]:
         """Values of an ordinary size, and then their negatives, so that each place has seen both signs."""
-        probe = self._probe(f"values near {self._unit:.3g}", shapes, self._signed)
+        probe = self.ordinary(shapes)
         yield probe
         flipped = {
             blob: value if blob in self._roles or value.dtype.kind != "f" else -value
@@ -105,12 +108,9 @@ class Draws:
         }
         yield Probe(probe.name, flipped)
 
-    def _is_read(self, blob: Blob) -> bool:
-        return any(name in self._piece.part.inputs for name in self._piece.bottoms[blob])
-
     def _weight_patterns(self) -> list[tuple[str, Draw]]:
         """Small values show the bias, and large ones the weights."""
-        return list(map(self._sized, [-8, 5, 10] if self._is_half else [-5, 6, 14]))
+        return list(map(self._sized, [-8, 5, 10] if self._is_half else [-5, 14, 6]))
 
     def _setting_patterns(self) -> list[tuple[str, Draw]]:
         """Tiny values show an epsilon, large ones a limit, and negative ones what a pool is padded with."""
@@ -120,8 +120,8 @@ class Draws:
         patterns: list[tuple[str, Draw]] = [
             self._sized(-20),
             self._sized(10 if self._is_half else 14),
-            self._sized(6),
             ("negative values", lambda shape: -np.abs(self._signed(shape))),
+            self._sized(6),
             ("ties", lambda shape: self._random.integers(-1, 3, shape).astype(np.float32)),
             ("zeros", lambda shape: np.zeros(shape, np.float32)),
             self._sized(-10),

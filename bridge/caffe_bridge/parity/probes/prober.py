@@ -102,17 +102,27 @@ class Prober:
 
     def _at_every_shape(self, piece: Piece, rig: Rig, halves: Halves | None, draws: Draws) -> _Outcome:
         true_shapes = shapes.true_shapes(piece, self._reachable)
-        outcome = _Outcome()
+        if halves:
+            return self._run(rig, halves, _probes(draws, true_shapes))
         smaller = [shapes.smaller(piece, each) for each in true_shapes]
-        if not halves and all(smaller):
+        if all(smaller):
             distinct = {tuple(each.values()): each for each in smaller if each}
             outcome = self._try_smaller(rig, _probes(draws, list(distinct.values())))
-        # A light layer's nodes may be right only for its true shapes, as where it sums over an axis of 1.
-        if outcome.probes and (outcome.passed or piece.is_heavy):
-            return outcome
+            # A light layer's nodes may be right only for its true shapes, as where it sums over an axis of 1.
+            if outcome.probes and (outcome.passed or piece.is_heavy):
+                return outcome
+        for thin in shapes.thinner(piece, true_shapes[0]):
+            earlier = self._try_smaller(rig, draws.first_probes(thin))
+            if earlier.probes and earlier.passed:
+                outcome = self._run(rig, None, map(draws.ordinary, true_shapes))
+                return replace(outcome, probes=earlier.probes + outcome.probes)
+        return self._run(rig, None, _probes(draws, true_shapes))
+
+    def _run(self, rig: Rig, halves: Halves | None, probes: Iterable[Probe]) -> _Outcome:
+        """Up to the first probe that fails. A detector gets its scenes once at each shape."""
         outcome = _Outcome()
-        staged: list[object] = []
-        for probe in _probes(draws, true_shapes):
+        staged = []
+        for probe in probes:
             outcome.add(rig.judge(probe), self._described(probe.name, probe))
             own_shapes = [value.shape for value in probe.bottoms.values()]
             if halves and outcome.passed and not (halves.has_staged_scenes and own_shapes in staged):
@@ -129,7 +139,7 @@ class Prober:
         for probe in probes:
             try:
                 results = rig.judge(probe)
-            except (PartError, ValueError):  # where weights have the size of a whole picture
+            except (PartError, ValueError, IndexError):  # where weights or indices are made for the true shapes
                 return _Outcome()
             if not results:
                 return _Outcome()

@@ -18,6 +18,9 @@ _SAME_EVERYWHERE = set(
 _SAME_FOR_EACH_SAMPLE = _SAME_EVERYWHERE | {"Flatten", "Gemm"}
 _PLACES_PER_CHANNEL = 16
 _MOST_SHAPES = 8
+_LARGE = 2**17
+_FEW_SAMPLES = 2
+_FEW_CHANNELS = 3
 
 
 def true_shapes(piece: Piece, reachable: Sequence[BlobShapes]) -> list[BlobShapes]:
@@ -55,6 +58,23 @@ def smaller(piece: Piece, shapes: BlobShapes) -> BlobShapes | None:
     else:
         return None
     return dict.fromkeys(shapes, shape)
+
+
+def thinner(piece: Piece, shapes: BlobShapes) -> list[BlobShapes]:
+    """For a large piece, shapes with fewer samples and channels, and then with fewer samples. It may take neither."""
+    if value_count(piece, shapes) <= _LARGE:
+        return []
+    choices = [
+        {blob: (*map(min, shape, limits), *shape[len(limits) :]) for blob, shape in shapes.items()}
+        for limits in ([_FEW_SAMPLES, _FEW_CHANNELS], [_FEW_SAMPLES])
+    ]
+    return [each for each in choices if each != shapes]
+
+
+def value_count(piece: Piece, shapes: BlobShapes) -> int:
+    """How many values the file's nodes read, without the bottoms of which only the shape counts."""
+    read = set(piece.part.inputs)
+    return sum(math.prod(shape) for blob, shape in shapes.items() if read.intersection(piece.bottoms[blob]))
 
 
 def _rows_of_table(piece: Piece) -> int | None:
