@@ -225,7 +225,7 @@ def plant(count, seed, folder, kinds=tuple(KINDS)):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=60 * len(KINDS), help="how many errors to plant")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=10)
     parser.add_argument("--kind", action="append", choices=KINDS, help="plant only this kind; may be repeated")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)

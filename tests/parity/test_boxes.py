@@ -1,6 +1,7 @@
 """Detections are compared as boxes, in order, in each layout."""
 
 import numpy as np
+import onnx
 import pytest
 
 import caffe_bridge
@@ -64,7 +65,7 @@ def test_reversed_rows_are_found_in_a_detector_that_finds_no_box(layout, here):
     model = converted(here, detector(), detections=layout)
     assert verified()
     insert_after(model, "y", "Slice", *(np.array([each]) for each in (-1, -(2**31), -2, -1)))
-    set_attribute(model, "Slice")
+    onnx.save(model, "net.onnx")
     assert "probes" in failing_sides(verified())
 
 
@@ -94,3 +95,10 @@ def test_eta_binds(here):
     assert verified()
     set_attribute(model, "SelectBoxes", eta=0.91)
     assert failing_sides(verified()) == {"probes"}
+
+
+def test_a_limit_on_the_corners_shows(here):
+    model = converted(here, detector())
+    insert_after(model, "y", "Min", np.float32(100))
+    onnx.save(model, "net.onnx")
+    assert "probes" in failing_sides(verified())

@@ -5,6 +5,7 @@ import shutil
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -12,7 +13,7 @@ import caffe_bridge
 from caffe_bridge import BridgeError, Options
 from tests.nets import DIGITS, conv, converted, inputs, layer, normal, write
 from tests.parity.mutants import insert_after
-from tests.parity.tools import PICTURES, set_attribute, verified
+from tests.parity.tools import PICTURES, verified
 
 NET = inputs(x=(1, 3, 16, 16)) + conv("x", "a") + layer("ReLU", "a", "b") + conv("b", "y")
 
@@ -26,7 +27,7 @@ def save(folder, **factors):
 def test_the_worst_sample_is_named(cli, here):
     model = converted(here, NET)
     insert_after(model, "b", "Min", np.float32(20))
-    set_attribute(model, "Min")
+    onnx.save(model, "net.onnx")
     save(here / "in", a=1, b=30, c=500, d=1)
     result = cli("verify", "net.prototxt", "--onnx", "net.onnx", "--input", "in")
     assert result.status == 1 and "Worst sample: c.npy" in result.out

@@ -86,7 +86,8 @@ def _error_plot(comparison: Comparison, rtol: float) -> dict[str, Any]:
 
 def _noise_plot(comparison: Comparison) -> dict[str, Any]:
     """Each blob's ratio of signal to noise."""
-    ticks = {f"{level} dB": 1 - level / _HIGHEST_DB for level in range(0, _HIGHEST_DB + 1, 10)}
+    ticks = {f"{level} dB": 1 - level / _HIGHEST_DB for level in range(0, _HIGHEST_DB, 10)}
+    ticks[f"≥ {_HIGHEST_DB} dB"] = 0
     depths = [(blob, 1 - blob.snr_db / _HIGHEST_DB) for blob in comparison.blobs if blob.snr_db is not None]
     return _plot(comparison, depths, ticks) | {"limit": None}
 

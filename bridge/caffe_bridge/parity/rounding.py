@@ -65,13 +65,13 @@ class Spread:
         if name not in self._moves or self._moves[name].shape != wanted.shape:
             return result
         while True:
-            reach = _MARGIN * self._moves[name]
-            with np.errstate(invalid="ignore"):
+            with np.errstate(all="ignore"):
+                reach = _MARGIN * self._moves[name]
                 nearest = np.where(np.isfinite(wanted), np.clip(wanted, got - reach, got + reach), got)
             remainder = judge(nearest)
             if remainder.passed:
                 return replace(result, passed=True, detail="", excuse="rounding")
-            is_hopeless = wanted.size > _HOPELESS and remainder.max_error > _HOPELESS * reach.max()
+            is_hopeless = wanted.size > _HOPELESS and remainder.max_error > _HOPELESS * float(reach.max())
             if is_hopeless or self._runs == _MOST_RUNS:
                 return result
             self._run_shaken()

@@ -32,7 +32,9 @@ class Subject:
         layer = head.label
         if folded:
             layer += f", folded with {', '.join(node.label for node in folded)}"
-        return Subject(blob, kind, layer, f"{quoted(head.name)} ({head.layer.type_name})")
+        # What an option added, such as the preprocessing, has no place in the prototxt and no name of the user's.
+        made_by = f"{quoted(head.name)} ({head.layer.type_name})" if head.place else head.label
+        return Subject(blob, kind, layer, made_by)
 
     @property
     def holds_boxes(self) -> bool:

@@ -26,6 +26,7 @@ _LEAST_PROBES = 2
 # A small piece gets each probe several times, until it has seen this many values.
 _LEAST_VALUES = 32
 _MOST_REPEATS = 4
+_FEW_VALUES = 2**14
 _MOST_SWEEPS = 256
 _MOST_LANDMARKS = 6
 # What `im_info` says that the picture was resized by. A scale of 1 would hide how it is used.
@@ -88,6 +89,11 @@ class Draws:
         for name, draw in patterns[: max(_LEAST_PROBES, _BUDGET // size)]:
             for _ in range(min(-(-_LEAST_VALUES // size), _MOST_REPEATS)):
                 yield self._probe(name, shapes, draw)
+        if size < _FEW_VALUES and not (self._piece.is_heavy or self._piece.last.layer.row_kind):
+            # The few results of one huge probe may all have the same sign.
+            name, draw = self._huge()
+            probe = self._probe(name, shapes, draw)
+            yield from (probe, self._negated(probe))
         yield from self._special_indices(shapes)
         for _ in range(_MOST_SWEEPS):
             if not self.unread_rows:
@@ -101,12 +107,14 @@ class Draws:
     def both_signs(self, shapes: BlobShapes) -> Iterator[Probe]:
         """Values of an ordinary size, and then their negatives, so that each place has seen both signs."""
         probe = self.ordinary(shapes)
-        yield probe
+        yield from (probe, self._negated(probe))
+
+    def _negated(self, probe: Probe) -> Probe:
         flipped = {
             blob: value if blob in self._roles or value.dtype.kind != "f" else -value
             for blob, value in probe.bottoms.items()
         }
-        yield Probe(probe.name, flipped)
+        return Probe(probe.name, flipped)
 
     def _weight_patterns(self) -> list[tuple[str, Draw]]:
         """Small values show the bias, and large ones the weights."""
@@ -119,7 +127,7 @@ class Draws:
             return [self._sized(-6), self._sized(-2), self._sized(2)]
         patterns: list[tuple[str, Draw]] = [
             self._sized(-20),
-            self._sized(10 if self._is_half else 14),
+            self._huge(),
             ("negative values", lambda shape: -np.abs(self._signed(shape))),
             self._sized(6),
             ("ties", lambda shape: self._random.integers(-1, 3, shape).astype(np.float32)),
@@ -133,6 +141,9 @@ class Draws:
         for landmark in landmarks(self._piece)[:_MOST_LANDMARKS]:
             patterns.append((f"values around {landmark:g}", partial(self._around, landmark)))
         return patterns
+
+    def _huge(self) -> tuple[str, Draw]:
+        return self._sized(10 if self._is_half else 14)
 
     def _sized(self, exponent: int) -> tuple[str, Draw]:
         factor = 2.0**exponent

@@ -15,6 +15,7 @@ from caffe_bridge.parity.probes.draws import IMAGE_SCALE
 _OVERLAP_MARGIN = 1e-4
 _MOST_BOXES = 512
 _MOST_KEPT = 4096
+_HUGE = 3e4
 _CLUSTER = 48
 _MOST_CLASS_SCENES = 64
 _CELL_PIXELS = 512
@@ -59,6 +60,7 @@ class Scenes:
         just_above = max(np.nextafter(threshold, np.float32(np.inf)), threshold + np.float32(1e-30))
         yield self._scene("every score on the threshold", self._apart(0))
         yield self._scene("one score just above the threshold", self._apart(1), scores=np.array([just_above]))
+        yield self._scene("a huge box with a huge score", np.array([[-1, -1, 1, 1]]) * _HUGE, np.array([_HUGE]))
         yield from self._ends()
         yield from self._overlapping_pairs()
         yield from self._around_top_k()
@@ -74,7 +76,8 @@ class Scenes:
             scene = self._scene(f"only the {name} box of the {name} class", self._apart(0))
             boxes, scores, *_ = scene.evidence
             boxes[:, :, end] += 1
-            scores[(slice(None), *[end] * (scores.ndim - 1))] = self._falling(1)
+            for of_one_image in scores:
+                of_one_image.flat[end] = self._falling(1)[0]
             yield scene
 
     def _overlapping_pairs(self) -> Iterator[Scene]:
