@@ -65,3 +65,11 @@ def test_an_output_that_fp16_spoils_fails_with_a_remedy_that_works(here):
     result = caffe_bridge.verify(*files, options=Options(precision="fp16"))
     assert failing_sides(result) == {"outputs"} and any("--keep-fp32" in note for note in result.notes)
     assert caffe_bridge.verify(*files, options=Options(precision="fp16", keep_fp32=["high", "rest"]))
+
+
+@pytest.mark.parametrize("fields", ["", "eps: 0.1", "normalize_variance: false"])
+def test_an_output_made_from_a_blob_that_cancels_inside_the_net(fields, here):
+    text = inputs(x=(2, 1, 1, 1)) + layer("Interp", "x", "flat", "interp_param { height: 11 width: 13 }")
+    text += layer("MVN", "flat", "zero", f"mvn_param {{ {fields} }}")
+    converted(here, text + conv("zero", "y", 2, "kernel_size: 1 bias_term: false"), dynamic="batch")
+    assert verified()

@@ -24,12 +24,14 @@ Run = Callable[[Mapping[Blob, Array], Observer | None], Mapping[str, Array]]
 
 FP32_SHAKE = 2.0**-20
 FP16_SHAKE = 2.0**-11
-# A layer whose top is this much smaller than its bottom is shaken harder, up to a third of the usual tolerance.
+# A layer whose top is this much smaller than its bottom has cancelled, and is shaken harder.
 _CANCELLED = 1e-4
-_SHAKE_PER_TERM = 2.0**-29
-_MOST_SUM_SHAKE = 2.0**-15
+_SHAKE_PER_TERM = 2.0**-31
+_MOST_SUM_SHAKE = 2.0**-17
 _MOST_RUNS = 6
 _MARGIN = 4
+# Rounding may touch few values where the shake moves all, and a layer that normalises then makes those few larger.
+_CANCELLED_MARGIN = 16
 # An error this many times the first run's widest move will not be explained by further runs.
 _HOPELESS = 100
 
@@ -66,7 +68,7 @@ class Spread:
             return result
         while True:
             with np.errstate(all="ignore"):
-                reach = _MARGIN * self._moves[name]
+                reach = (_CANCELLED_MARGIN if self._cancelling else _MARGIN) * self._moves[name]
                 nearest = np.where(np.isfinite(wanted), np.clip(wanted, got - reach, got + reach), got)
             remainder = judge(nearest)
             if remainder.passed:

@@ -172,10 +172,7 @@ def _shortfall(
     if draws.unread_rows:
         return "unread_rows", f"no probe read {counted(draws.unread_rows, 'row')} of its weights"
     if piece.last.layer.row_kind and not (halves and halves.has_staged_scenes and halves.has_kept_a_box):
-        return (
-            "selection",
-            "no boxes could be laid out for its selection, so a limit or threshold may never have counted",
-        )
+        return "selection", "no boxes could be laid out for its selection, so its limits may never have counted"
     heavy_layers = sum(node.layer.is_heavy for node in piece.nodes)
     if heavy_layers > 1 and sum(op_type in weights.WEIGHTED_OPS for op_type in piece.part.op_types) > 1:
         return "merged", "the file does not hold the blobs between it and its neighbours, so they were probed as one"
