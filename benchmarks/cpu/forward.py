@@ -1,10 +1,9 @@
-"""Prints the CPU milliseconds of one forward pass on one thread: python forward.py INPUTS.npz MODEL...
+"""Times forward passes on one thread: python forward.py INPUTS.npz MODEL...
 
-An ONNX file runs in onnxruntime, and a Caffe net in OpenCV. This imports nothing of ours, as OpenCV 4 has an
-environment of its own.
+For each line that it reads, it prints the CPU milliseconds of one pass. An ONNX file runs in onnxruntime, and a Caffe
+net in OpenCV. This imports nothing of ours, as OpenCV 4 has an environment of its own.
 """
 
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -12,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-WARM_UPS, PASSES = 3, 15
+# A pass shorter than this is repeated, and the mean is taken.
+LEAST_SECONDS = 0.005
 
 
 def in_onnxruntime(feeds: dict[str, Any], model: str) -> Callable[[], object]:
@@ -42,12 +42,15 @@ def in_opencv(feeds: dict[str, Any], *files: str) -> Callable[[], object]:
 def main(inputs: str, *files: str) -> None:
     feeds = {name: values.astype(np.float32) for name, values in np.load(inputs).items()}
     step = in_onnxruntime(feeds, *files) if files[0].endswith(".onnx") else in_opencv(feeds, *files)
-    times = []
-    for _ in range(WARM_UPS + PASSES):
-        start = time.thread_time()
+    for _ in sys.stdin:
+        # The other process has just run, so one pass goes to filling the caches.
         step()
-        times.append(time.thread_time() - start)
-    print(statistics.median(times[WARM_UPS:]) * 1000)
+        start = time.thread_time()
+        passes = 0
+        while time.thread_time() - start < LEAST_SECONDS:
+            step()
+            passes += 1
+        print((time.thread_time() - start) / passes * 1000, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
 """How fast converted detectors run in onnxruntime on one thread, and how many steps select their boxes."""
 
+import contextlib
 import json
 import os
 import re
+import statistics
 import sys
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import onnx
 import onnxruntime
 
 import caffe_bridge
-from benchmarks.cpu.table import Command, printed, row
+from benchmarks.cpu.table import Command, row
 from caffe_bridge.artifacts import custom_ops
 from caffe_bridge.core.weights import Array
 from caffe_bridge.layers.families.detection.anchors import Anchors
@@ -30,7 +33,8 @@ DETECTORS = (
     "yufacedetectnet_v1",
 )
 FORWARD = Path(__file__).with_name("forward.py")
-ROUNDS = 3
+WARM_UPS = 2
+PASSES = 25
 RANDOM_WEIGHTS = caffe_bridge.Options(random_weights=True)
 
 # The map of a 600x1000 picture.
@@ -50,9 +54,20 @@ layer { name: "y" type: "LRN" bottom: "x" top: "y" lrn_param { local_size: 5 alp
 
 
 def milliseconds(*commands: Command) -> list[float]:
-    """Each command's least figure. They take turns, so that a busy spell slows them alike."""
-    rounds = [[printed(command)[0] for command in commands] for _ in range(ROUNDS)]
-    return [min(figures) for figures in zip(*rounds)]
+    """Each command's median pass. They take turns on one core, so that a busy spell slows them alike."""
+    core = {min(os.sched_getaffinity(0))}
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(Popen(each, stdin=PIPE, stdout=PIPE, text=True)) for each in commands]
+        for process in processes:
+            os.sched_setaffinity(process.pid, core)
+        rounds = [[one_pass(process) for process in processes] for _ in range(WARM_UPS + PASSES)]
+    return [statistics.median(passes) for passes in zip(*rounds[WARM_UPS:])]
+
+
+def one_pass(process: Popen[str]) -> float:
+    assert process.stdin and process.stdout
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
 def for_opencv(prototxt: Path, folder: Path) -> Path:
