@@ -53,7 +53,7 @@ class Site:
         sources: The lineage of each bottom. This and the next three are not yet known in `claims`.
         bottom_shapes: The bottoms' shapes as the net was loaded. A shape rule may later be asked about others.
         batch: The net's batch, if it has an input.
-        net: Every layer that the cut keeps, as it was written.
+        net: Every layer of the net at test time, as it was written, whatever the cut keeps.
         is_loaded: Whether its warnings and notes have been reported, so that no more are taken.
     """
 

@@ -54,7 +54,6 @@ class Assembly:
         self.samples = SampleTracker()
         self._spreads = {node.tops[0]: magnitudes.after(node.layer, [], []) for node in inputs.nodes}
         self._lineages: dict[Blob, Lineage] = {}
-        self._texts = tuple(layer.text for layer in self.cut.layers)
         for layer in self.cut.layers:
             for fault in layer.faults:
                 self.findings.refuse(layer.text, fault)
@@ -99,7 +98,7 @@ class Assembly:
         sources = tuple(self._lineages.setdefault(bottom, Lineage()) for bottom in bottoms)
         bottom_shapes = tuple(bottom.shape for bottom in bottoms)
         layer._site = replace(
-            layer.site, sources=sources, bottom_shapes=bottom_shapes, batch=self.inputs.batch, net=self._texts
+            layer.site, sources=sources, bottom_shapes=bottom_shapes, batch=self.inputs.batch, net=self.matcher.layers
         )
 
         tops = self._tops(wired, layer, bottom_shapes)

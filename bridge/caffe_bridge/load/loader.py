@@ -170,8 +170,7 @@ def _start_shapes(
     fixed_options = replace(options, dynamic=None, input_shapes=_earlier_shapes(layers, cut, options))
     inputs = Inputs(wiring.part(layers, cut.starts), registry, fixed_options, discarded)
     inputs.give_shapes({})
-    texts = [layer.text for layer in layers]
-    blobs = Assembly(inputs, Matcher(texts, matcher.path, matcher.stored, Unstored.RANDOMISE, discarded)).blobs
+    blobs = Assembly(inputs, Matcher(matcher.layers, matcher.path, matcher.stored, Unstored.RANDOMISE, discarded)).blobs
     return {start: blobs[start].shape for start in cut.starts if start in blobs}
 
 

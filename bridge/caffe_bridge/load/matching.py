@@ -56,6 +56,7 @@ class Matcher:
         unstored: Unstored,
         findings: Findings,
     ) -> None:
+        self.layers = tuple(layers)
         self.path = path
         self.stored = stored
         self.unstored = unstored
