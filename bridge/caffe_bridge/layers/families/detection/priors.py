@@ -71,12 +71,9 @@ class GridFields(Fields):
 def _pair(both: float | None, x: float | None, y: float | None, one_field: str, two_fields: str) -> Pair | None:
     """Two sizes that the prototxt gives as one number, as two, or not at all."""
     if x is None and y is None:
-        pair = None if both is None else Pair(both, both)
-    else:
-        require(both is None, f"give {one_field}, or {two_fields}, not both")
-        pair = Pair(x or 0, y or 0)
-    require(pair is None or min(pair) > 0, f"{one_field}, or both {two_fields}, must be above 0")
-    return pair
+        return None if both is None else Pair(both, both)
+    require(both is None, f"give {one_field}, or {two_fields}, not both")
+    return Pair(x or 0, y or 0)
 
 
 class Priors(Layer):
@@ -111,8 +108,8 @@ class Priors(Layer):
     def shapes(self, *bottoms: Shape) -> list[Shape]:
         p = self.prior_box_param
         require(len(p.variance) in (0, 1, 4) and all(each > 0 for each in p.variance), "give 1 or 4 variances, above 0")
-        # Reading them refuses any that are half given.
-        _ = p.image_size, p.step_size
+        require(not p.image_size or min(p.image_size) > 0, "img_size, or both img_h and img_w, must be above 0")
+        require(not p.step_size or min(p.step_size) > 0, "step, or both step_h and step_w, must be above 0")
         self.check_sizes()
         for bottom in bottoms:
             require_rank(bottom, 4, 4)
