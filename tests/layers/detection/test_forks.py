@@ -366,6 +366,8 @@ def test_faceboxes_is_known_by_the_width_of_its_offsets(here):
     wanted += [[8 + x - 31.5, 8 + y - 31.5, 8 + x + 31.5, 8 + y + 31.5] for y in (-16, 0) for x in (-16, 0)]
     for found in first_cell(here, net(42), 21):
         np.testing.assert_allclose(found, [*wanted, [-55.5, -55.5, 71.5, 71.5]], atol=1e-4)
+    cut = caffe_bridge.inspect(*write(here, net(42)), options=caffe_bridge.Options(to_blobs=["y"]))
+    assert cut.outputs == {"y": (1, 2, 12 * 21 * 4)}
     # Three boxes of 28 classes also have 84 channels.
     for found in first_cell(here, net(12), 3):
         np.testing.assert_allclose(found[0], [-8, -8, 24, 24], atol=1e-4)
