@@ -11,7 +11,8 @@ from typing import NamedTuple
 from benchmarks.cpu import architectures
 
 _BRIDGE = Path(sys.executable).with_name("caffe-bridge")
-_PREPROCESSING = ("--mean", "104,117,123")
+# With random weights the Softmax is saturated, and would meet any floor.
+_NET_OPTIONS = ("--mean", "104,117,123", "--to", "fc")
 
 
 class Cost(NamedTuple):
@@ -27,12 +28,12 @@ def report(pictures: Sequence[Path], scratch: Path) -> Iterator[str]:
     model = scratch / "resnet50.onnx"
     hundred = _folder(scratch / "100", pictures, 100)
     thousand = _folder(scratch / "1000", pictures, 1000)
-    _cost("convert", *net, *_PREPROCESSING, "-o", model)
+    _cost("convert", *net, *_NET_OPTIONS, "-o", model)
     running = _cost("run", model, "--input", hundred, "-o", scratch / "results.npz")
     yield f"ResNet-50, running 100 pictures: {running.cpu_seconds:.1f} s"
-    for folder, floor in ((hundred, "0.99"), (thousand, "0.99"), (hundred, "0.99999")):
+    for folder, floor in ((hundred, "0.99"), (thousand, "0.99"), (hundred, "0.999999")):
         int8 = ("--precision", "int8", "--calibrate", folder, "--min-cosine", floor)
-        cost = _cost("convert", *net, *_PREPROCESSING, *int8, "-o", model)
+        cost = _cost("convert", *net, *_NET_OPTIONS, *int8, "-o", model)
         yield (
             f"Calibrating on {folder.name} pictures with a floor of {floor}: {cost.cpu_seconds:.1f} s, "
             f"{cost.cpu_seconds / running.cpu_seconds:.1f} times that, {cost.peak_megabytes:.0f} MB"

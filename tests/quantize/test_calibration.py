@@ -108,7 +108,7 @@ def test_channels_of_very_different_sizes_lose_nothing_where_the_peer_loses_much
     assert decibels(here, UNSEEN) < 15
 
 
-def test_dead_channels_and_blobs_of_zeros_give_usable_scales(here):
+def test_dead_channels_and_blobs_of_zeros_give_usable_scales(here, caplog):
     text = inputs(data=(1, 3, 16, 16)) + conv("data", "a", 2) + relu("a") + conv("a", "b", 2) + conv("data", "c", 2)
     weights = {
         "a": [np.zeros((2, 3, 3, 3)), -np.ones(2)],
@@ -116,6 +116,7 @@ def test_dead_channels_and_blobs_of_zeros_give_usable_scales(here):
         "c": [normal(2, 3, 3, 3) * np.reshape([1, 1e-20], (2, 1, 1, 1)), np.ones(2)],
     }
     assert quantized(here, text, weights, calibrate=PICTURES)[0].int8_share == 1
+    assert 'only zeros in "a"' in caplog.text
     # With its own integer kernels onnxruntime holds the bias in an int32.
     session = onnxruntime.InferenceSession("int8.onnx")
     b, c = session.run(["b", "c"], {"data": UNSEEN[0]})

@@ -13,6 +13,8 @@ from caffe_bridge.support.errors import BridgeError, counted, listed, log
 # A net that was edited since its calibration may have lost a few blobs, or a tail of them.
 _FEW_FOREIGN = 0.1
 _MOST_FOREIGN = 0.5
+# Unrelated nets often share two names, such as data and conv1.
+_LEAST_KNOWN = 3
 
 
 def blob_scales(path: Path, net: Net, layers: Sequence[Wired]) -> dict[Blob, float]:
@@ -27,10 +29,8 @@ def blob_scales(path: Path, net: Net, layers: Sequence[Wired]) -> dict[Blob, flo
         BridgeError: The cache is damaged, or is another net's.
     """
     matches = cache_names.match(cache_file.read(path), layers)
-    names = len(matches.known) + len(matches.foreign)
-    allowed = _FEW_FOREIGN if matches.absent else _MOST_FOREIGN
-    # One stray line is no reason to refuse a small net's cache.
-    if not matches.known or len(matches.foreign) > max(allowed * names, min(1, len(matches.known) - 2)):
+    if _is_another_nets(matches):
+        names = len(matches.known) + len(matches.foreign)
         examples = f": {listed(matches.foreign, 4)}" if matches.foreign else ""
         raise BridgeError(
             f"{path}: was made for another net, since this one lacks {len(matches.foreign)} of the "
@@ -41,6 +41,16 @@ def blob_scales(path: Path, net: Net, layers: Sequence[Wired]) -> dict[Blob, flo
     blobs = [*net.inputs.values(), *(top for node in net.nodes for top in node.tops)]
     wires = {blob: Wire(blob.name, blob.version) for blob in blobs if not blob.is_raw_input}
     return {blob: matches.scales[wire] for blob, wire in wires.items() if wire in matches.scales}
+
+
+def _is_another_nets(matches: cache_names.Matches) -> bool:
+    known = len(matches.known)
+    foreign = len(matches.foreign)
+    if foreign == 1:
+        # One stray line is no reason to refuse a small net's cache.
+        return known < _LEAST_KNOWN
+    allowed_share = _FEW_FOREIGN if matches.absent else _MOST_FOREIGN
+    return not known or foreign > allowed_share * (known + foreign)
 
 
 def from_scales(placement: Placement, scales: Mapping[Blob, float], source: Path) -> Outcome:

@@ -7,14 +7,16 @@ where N counts the inputs and those layers' outputs.
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from caffe_bridge.load import wiring
 from caffe_bridge.load.wiring import Wire, Wired
 
-_UNNAMED_LAYER = re.compile(r"\(Unnamed Layer\* (\d{1,9})\) \[(.*)\]_output(?:_(\d{1,9}))?")
-_UNNAMED_TENSOR = re.compile(r"\(Unnamed ITensor\* (\d{1,9})\)")
+_UNNAMED_LAYER = re.compile(r"\(Unnamed Layer\* (?P<number>\d{1,9})\) \[(?P<type>.*)\]_output(?:_(?P<top>\d{1,9}))?")
+_UNNAMED_TENSOR = re.compile(r"\(Unnamed ITensor\* (?P<number>\d{1,9})\)")
+_ONE = re.compile(r"\+?1(\.0*)?f?")
 
 # The parser handed these layers' bottoms on as their tops.
 _PASSED_OVER = ("Dropout", "Flatten")
@@ -79,29 +81,39 @@ def match(entries: Mapping[str, float], layers: Sequence[Wired]) -> Matches:
     return Matches(scales, known, [name for name in entries if not is_ours(name)], absent)
 
 
+class _Unnamed(NamedTuple):
+    """An unnamed entry, and the value at its number by our count, if that is one of Caffe's."""
+
+    number: int
+    scale: float
+    wire: Wire | None
+    has_right_type: bool = True
+
+
 def _unnamed_values(entries: Mapping[str, float], layers: Sequence[Wired]) -> dict[Wire, float]:
     """Entries are trusted up to the first that contradicts our count, since a plugin may have upset it there."""
-    parsed = [each for layer in layers for each in _as_parsed(layer)]
-    inputs = [top for layer in layers if _is_input(layer) for top in layer.tops]
-    tensors = [*inputs, *(top for each in parsed for top in each.tops or [None])]
-    by_number: list[tuple[int, Wire | None, bool, float]] = []
-    for name, scale in entries.items():
-        if (found := _UNNAMED_LAYER.fullmatch(name)) and int(found[1]) < len(parsed):
-            layer = parsed[int(found[1])]
-            tops = layer.tops[int(found[3] or 0) :]
-            has_right_type = layer.type in (None, found[2].replace(" ", "").lower())
-            by_number.append((int(found[1]), tops[0] if tops else None, has_right_type, scale))
-        elif (found := _UNNAMED_TENSOR.fullmatch(name)) and int(found[1]) < len(tensors):
-            by_number.append((int(found[1]), tensors[int(found[1])], True, scale))
-
     last_values = set(wiring.last_values(layers).values())
     scales = {}
-    for _, wire, has_right_type, scale in sorted(by_number, key=lambda entry: entry[0]):
-        if wire in last_values or not has_right_type:
+    for entry in sorted(_unnamed_entries(entries, layers), key=lambda entry: entry.number):
+        if entry.wire in last_values or not entry.has_right_type:
             break
-        if wire:
-            scales[wire] = scale
+        if entry.wire:
+            scales[entry.wire] = entry.scale
     return scales
+
+
+def _unnamed_entries(entries: Mapping[str, float], layers: Sequence[Wired]) -> Iterator[_Unnamed]:
+    parsed = [each for layer in layers for each in _as_parsed(layer)]
+    inputs = [top for layer in layers if _is_input(layer) for top in layer.tops]
+    tensors = dict(enumerate([*inputs, *(top for each in parsed for top in each.tops or [None])]))
+    for name, scale in entries.items():
+        if found := _UNNAMED_TENSOR.fullmatch(name):
+            number = int(found["number"])
+            yield _Unnamed(number, scale, tensors.get(number))
+        elif (found := _UNNAMED_LAYER.fullmatch(name)) and (number := int(found["number"])) < len(parsed):
+            layer = parsed[number]
+            top = dict(enumerate(layer.tops)).get(int(found["top"] or 0))
+            yield _Unnamed(number, scale, top, layer.type in (None, found["type"].replace(" ", "").lower()))
 
 
 def _is_input(layer: Wired) -> bool:
@@ -116,9 +128,12 @@ def _as_parsed(layer: Wired) -> list[_Parsed]:
         return [_Parsed("constant"), _Parsed(None, layer.tops)]
     if kind == "Reduction":
         fields = layer.text.body.block("reduction_param")
-        has_first_part = fields.text("operation") in ("ASUM", "SUMSQ", "2", "3")
-        has_coefficient = not re.fullmatch(r"(\+?1(\.0*)?f?)?", fields.text("coeff") or "")
-        return [_Parsed()] * (has_first_part + has_coefficient) + [_Parsed(None, layer.tops)]
+        parts = [_Parsed(None, layer.tops)]
+        if fields.text("operation") in ("ASUM", "SUMSQ", "2", "3"):
+            parts.insert(0, _Parsed())
+        if not _ONE.fullmatch(fields.text("coeff", "1")):
+            parts.insert(0, _Parsed())
+        return parts
     return [_Parsed(_TENSORRT_TYPES.get(kind), layer.tops)]
 
 

@@ -81,6 +81,7 @@ def _fit(
         log.warning("%s", f"--calibrate has only {counted(usable, 'sample')}; give 100 or more for dependable scales")
     if holds_out and not reserve.samples:
         log.warning("%s", "one sample leaves none to hold out, so --min-cosine is judged on the sample that was fitted")
+    # The session's memory is needed for rounding the weights.
     del probe, blobs
     return statistics.fit(), reserve.samples or [first]
 

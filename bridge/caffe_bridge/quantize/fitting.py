@@ -11,6 +11,7 @@ from caffe_bridge.quantize import channels, ranges, rounding
 from caffe_bridge.quantize.placement import Fit, Placement
 from caffe_bridge.quantize.statistics import Magnitudes, Moments
 from caffe_bridge.support import progress
+from caffe_bridge.support.errors import listed, log
 
 # An output channel that hardly varies counts as varying by this share of the average one.
 _LEAST_VARIANCE = 0.1
@@ -35,6 +36,8 @@ class Statistics:
     def fit(self) -> Fit:
         """The scales, factors and weights that suit what has been seen."""
         placement = self._placement
+        if silent := listed(blob.name for blob, seen in self._magnitudes.items() if not seen.largest):
+            log.warning("%s", f"every sample gives only zeros in {silent}, so its scale is a guess; check the samples")
         importances = self._importances()
         errors = {blob: ranges.Errors(seen, importances[blob]) for blob, seen in self._magnitudes.items()}
         boosts = ranges.boosts(errors, channels.ties(placement.net, placement.steps, placement.linears))

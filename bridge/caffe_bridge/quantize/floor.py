@@ -22,6 +22,7 @@ _STANDARD_ERRORS = 2
 _RANKING_MULTIPLY_ADDS = 5 * 10**11
 _LEAST_RANKING_SAMPLES = 4
 _MOST_FAILED_RETURNS = 4
+_TINY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -48,22 +49,23 @@ def search(placement: Placement, fit: Fit, samples: Sequence[Feeds], min_cosine:
     work = {step: placement.linears[step].multiply_adds for step in fit.weights}
     own_losses = _own_losses(judge, work, whole_losses)
     # The outputs that lie furthest below the floor count most.
-    urgency = np.maximum(1 - allowed / np.maximum(whole_losses, allowed or 1e-30), 0)
+    urgency = np.maximum(whole_losses - allowed, 0) / np.maximum(whole_losses, _TINY)
     ranked = sorted(work, key=lambda step: -float(own_losses[step] @ urgency) / work[step])
     with progress.task("Choosing the layers to keep in float"):
         needed = bisect.bisect_left(
             range(len(ranked)), True, lo=1, key=lambda count: judge.losses(ranked[:count]).max() <= allowed
         )
         in_float = set(ranked[:needed])
-        # The last layer to join may have made cheaper ones needless.
+        # The last layer to join may have made cheaper ones needless, so each is offered a return to INT8.
         failures = 0
         for step in sorted(ranked[:needed], key=lambda step: -work[step]):
-            is_promising = (judge.losses(in_float) + own_losses[step] / 2).max() <= allowed
-            if is_promising and failures < _MOST_FAILED_RETURNS:
-                if judge.losses(in_float - {step}).max() <= allowed:
-                    in_float.remove(step)
-                else:
-                    failures += 1
+            hopeful_losses = judge.losses(in_float) + own_losses[step] / 2
+            if hopeful_losses.max() > allowed or failures == _MOST_FAILED_RETURNS:
+                continue
+            if judge.losses(in_float - {step}).max() <= allowed:
+                in_float.remove(step)
+            else:
+                failures += 1
     return Floor(frozenset(in_float), 1 - float(judge.losses(in_float).max()))
 
 
@@ -75,7 +77,7 @@ def _own_losses(judge: "_Judge", work: dict[Step, int], whole_losses: Array) -> 
         for step in work:
             alone[step] = judge.losses(work.keys() - {step}, samples)
             advance(1)
-    total = np.maximum(np.sum(list(alone.values()), axis=0), 1e-30)
+    total = np.maximum(np.sum(list(alone.values()), axis=0), _TINY)
     return {step: losses / total * whole_losses for step, losses in alone.items()}
 
 

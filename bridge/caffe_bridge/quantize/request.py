@@ -29,7 +29,6 @@ class Request:
 
     def check(self, precision: str) -> None:
         """Raise a BridgeError if the arguments do not go together, or with this precision."""
-        source = "--calibrate" if self.samples is not None else "--calibration-cache"
         if self.samples is not None and self.cache is not None:
             raise BridgeError("--calibrate and --calibration-cache each give the scales; keep one")
         if not self.has_scales and (precision == "int8" or self.written_cache):
@@ -37,14 +36,8 @@ class Request:
             raise BridgeError(f"{option} needs scales; add --calibrate FOLDER or --calibration-cache FILE")
         if precision == "fp16" and self.written_cache:
             raise BridgeError("--write-calibration-cache names the values of the fp32 file; leave out --precision fp16")
-        if precision != "int8":
-            given = {
-                source: self.has_scales and not self.written_cache,
-                "--min-cosine": self.min_cosine is not None,
-                "--keep-float": bool(self.keep_float),
-            }
-            for option in filter(given.get, given):
-                raise BridgeError(f"{option} means nothing without --precision int8; add that, or leave it out")
+        if precision != "int8" and (option := self._option_for_int8_only()):
+            raise BridgeError(f"{option} means nothing without --precision int8; add that, or leave it out")
         if self.min_cosine is not None and not 0 <= self.min_cosine <= 1:
             raise BridgeError(f"--min-cosine takes a number from 0 to 1, not {self.min_cosine:g}")
         if self.min_cosine and self.samples is None:
@@ -59,3 +52,10 @@ class Request:
             files.check_output(self.written_cache, [*inputs, self.cache])
             if self.written_cache.resolve() == model.resolve():
                 raise BridgeError(f"{model}: is named for both the model and the cache; give each its own name")
+
+    def _option_for_int8_only(self) -> str | None:
+        if self.has_scales and not self.written_cache:
+            return "--calibration-cache" if self.cache else "--calibrate"
+        if self.min_cosine is not None:
+            return "--min-cosine"
+        return "--keep-float" if self.keep_float else None
