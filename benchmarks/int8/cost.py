@@ -1,14 +1,19 @@
-"""The time and memory that calibrating ResNet-50 takes, as whole processes on one core. For Linux."""
+"""The time and memory that calibrating ResNet-50 takes as a whole process, beside running it. For Linux."""
 
 import itertools
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import onnxruntime
+
 from benchmarks.cpu import architectures
+from caffe_bridge.artifacts import onnx_file
+from caffe_bridge.inputs.samples import Samples
 
 _BRIDGE = Path(sys.executable).with_name("caffe-bridge")
 # With random weights the Softmax is saturated, and would meet any floor.
@@ -29,14 +34,14 @@ def report(pictures: Sequence[Path], scratch: Path) -> Iterator[str]:
     hundred = _folder(scratch / "100", pictures, 100)
     thousand = _folder(scratch / "1000", pictures, 1000)
     _cost("convert", *net, *_NET_OPTIONS, "-o", model)
-    running = _cost("run", model, "--input", hundred, "-o", scratch / "results.npz")
-    yield f"ResNet-50, running 100 pictures: {running.cpu_seconds:.1f} s"
-    for folder, floor in ((hundred, "0.99"), (thousand, "0.99"), (hundred, "0.999999")):
+    running = _cpu_seconds_to_run(model, hundred)
+    yield f"ResNet-50, running 100 pictures: {running:.1f} s"
+    for folder, floor in ((hundred, "0.99"), (hundred, "0.999999"), (thousand, "0.99")):
         int8 = ("--precision", "int8", "--calibrate", folder, "--min-cosine", floor)
         cost = _cost("convert", *net, *_NET_OPTIONS, *int8, "-o", model)
         yield (
             f"Calibrating on {folder.name} pictures with a floor of {floor}: {cost.cpu_seconds:.1f} s, "
-            f"{cost.cpu_seconds / running.cpu_seconds:.1f} times that, {cost.peak_megabytes:.0f} MB"
+            f"{cost.cpu_seconds / running:.1f} times that, {cost.peak_megabytes:.0f} MB"
         )
 
 
@@ -47,10 +52,20 @@ def _folder(folder: Path, pictures: Sequence[Path], count: int) -> Path:
     return folder
 
 
+def _cpu_seconds_to_run(model: Path, folder: Path) -> float:
+    """On one thread, since the waiting of several would count as work and flatter the ratio."""
+    ports = onnx_file.read(model).inputs
+    start = time.process_time()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    for sample in Samples(folder, ports):
+        session.run(None, sample.values)
+    return time.process_time() - start
+
+
 def _cost(*arguments: str | Path) -> Cost:
-    one_core = str(min(os.sched_getaffinity(0)))
-    command = ["taskset", "--cpu-list", one_core, _BRIDGE, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:  # type: ignore[arg-type]
+    with subprocess.Popen([_BRIDGE, *arguments], stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"caffe-bridge {arguments[0]} failed")

@@ -36,8 +36,8 @@ class Request:
             raise BridgeError(f"{option} needs scales; add --calibrate FOLDER or --calibration-cache FILE")
         if precision == "fp16" and self.written_cache:
             raise BridgeError("--write-calibration-cache names the values of the fp32 file; leave out --precision fp16")
-        if precision != "int8" and (option := self._option_for_int8_only()):
-            raise BridgeError(f"{option} means nothing without --precision int8; add that, or leave it out")
+        if precision != "int8" and (needless := self._option_for_int8_only()):
+            raise BridgeError(f"{needless} means nothing without --precision int8; add that, or leave it out")
         if self.min_cosine is not None and not 0 <= self.min_cosine <= 1:
             raise BridgeError(f"--min-cosine takes a number from 0 to 1, not {self.min_cosine:g}")
         if self.min_cosine and self.samples is None:
