@@ -102,3 +102,11 @@ def test_a_limit_on_the_corners_shows(here):
     insert_after(model, "y", "Min", np.float32(100))
     onnx.save(model, "net.onnx")
     assert "probes" in failing_sides(verified())
+
+
+def test_a_row_of_padding_too_many_is_a_difference(here):
+    model = converted(here, detector())
+    insert_after(model, "y", "Pad", np.array([0, 0, 0, 0, 0, 0, 1, 0]), np.float32(-1))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, "net.onnx")
+    assert "its shape is 1x1x51x7, not 1x1x50x7" in verified().first_difference

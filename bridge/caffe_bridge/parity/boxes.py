@@ -58,8 +58,8 @@ def _spoken(box: Array) -> str:
 
 @np.errstate(invalid="ignore")
 def matched(blob: str, layer: str, wanted: Array, got: Array, tolerance: Tolerance) -> BlobResult:
-    """Compare the boxes, their order and the padding. `got` may end in more padding than `wanted`."""
-    if not (is_box_table(wanted) and _has_room_for(got, wanted)):
+    """Compare the boxes, their order and the padding. Either side may end in more padding than the other."""
+    if not (is_box_table(wanted) and _is_same_layout(got, wanted)):
         return compare.mismatch(blob, layer, wanted, f"its shape is {show(got.shape)}, not {show(wanted.shape)}")
     ours = rows(wanted)
     theirs = rows(got)
@@ -77,10 +77,10 @@ def matched(blob: str, layer: str, wanted: Array, got: Array, tolerance: Toleran
     return replace(result, detail=f"boxes: {len(ours)}")
 
 
-def _has_room_for(got: Array, wanted: Array) -> bool:
+def _is_same_layout(got: Array, wanted: Array) -> bool:
     if got.ndim != wanted.ndim:
         return False
-    return (got.shape[:-2], got.shape[-1]) == (wanted.shape[:-2], wanted.shape[-1]) and got.size >= wanted.size
+    return (got.shape[:-2], got.shape[-1]) == (wanted.shape[:-2], wanted.shape[-1])
 
 
 def _row_for_row(blob: str, layer: str, ours: Array, theirs: Array, tolerance: Tolerance) -> BlobResult:
@@ -108,9 +108,16 @@ def _paired(ours: Array, theirs: Array) -> Array:
     return paired
 
 
+def _lengthened(values: Array, length: int) -> Array:
+    longer = np.full((*values.shape[:-2], length, values.shape[-1]), -1, np.float32)
+    longer[..., : values.shape[-2], :] = values
+    return longer
+
+
 def _misplaced_padding(wanted: Array, got: Array) -> str | None:
-    padded = np.full(got.shape, -1, np.float32)
-    padded[..., : wanted.shape[-2], :] = wanted
+    length = max(wanted.shape[-2], got.shape[-2])
+    padded = _lengthened(wanted, length)
+    got = _lengthened(got, length)
     is_wrong = np.where(_is_box(padded), ~_is_box(got), (padded != got).any(axis=-1))
     if not is_wrong.any():
         return None

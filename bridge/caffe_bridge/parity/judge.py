@@ -13,7 +13,7 @@ from caffe_bridge.core.weights import Array
 from caffe_bridge.load.net import Blob, Net
 from caffe_bridge.parity import rounding
 from caffe_bridge.parity.layerwise import NearTie, Walk
-from caffe_bridge.parity.pieces import Piece
+from caffe_bridge.parity.pieces import Piece, pads_as_the_reference
 from caffe_bridge.parity.results import BlobResult, Comparison, Sides, Tolerance, is_quantized
 from caffe_bridge.parity.subjects import Subject
 from caffe_bridge.runners.base import Feeds, Runner
@@ -142,7 +142,7 @@ class Judge:
             is_by_region = self._has_regions and value.ndim and value.shape[1:] == got[name].shape[1:]
             if is_by_region and not self._subjects[name].holds_boxes:
                 trimmed[name] = got[name][: len(value)]
-        return self._compared(expected, trimmed, self._tolerance, spread)
+        return self._compared(expected, trimmed, self._tolerance, spread, is_caffes=True)
 
     @cached_property
     def _has_regions(self) -> bool:
@@ -156,10 +156,14 @@ class Judge:
         got: Mapping[str, Array],
         tolerance: Tolerance,
         spread: rounding.Spread | None,
+        is_caffes: bool = False,
     ) -> list[BlobResult]:
+        """`is_caffes` says that `wanted` came from real Caffe, which does not pad its boxes."""
         results = []
         for name, value in wanted.items():
             subject = self._subject(name, value)
+            if is_caffes:
+                subject = replace(subject, any_padding=True)
             if name not in got:
                 result = subject.mismatch(value, "the model has no such output")
             elif self._is_quantized:
@@ -195,7 +199,8 @@ def _output_subjects(net: Net | None, file: OnnxFile) -> dict[str, Subject]:
         makers = {top: [node] for node in net.nodes for top in node.tops}
         for port in net.output_ports:
             subjects[port.name] = Subject.of(port.name, port.kind, makers.get(net.outputs[port.name], []))
-    return subjects
+    any_padding = not pads_as_the_reference(file.record)
+    return {name: replace(subject, any_padding=any_padding) for name, subject in subjects.items()}
 
 
 def _spread(net: Net, feeds: Feeds) -> rounding.Spread:

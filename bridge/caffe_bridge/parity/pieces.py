@@ -57,6 +57,11 @@ class Piece:
         return replace(self, nodes=tuple(nodes))
 
 
+def pads_as_the_reference(record: Record | None) -> bool:
+    """Another tool pads its boxes in its own way, and format 1 had a row for each of even a huge `keep_top_k`."""
+    return record is not None and record.format >= 2
+
+
 def held_blobs(net: Net, record: Record, graph: FileGraph) -> dict[Blob, str]:
     """The blobs that the file holds, with their names there. The graph has the last word, since it may be edited."""
     names = {top: record.blobs.get(top.key, "") for node in net.nodes for top in node.tops}
@@ -89,7 +94,10 @@ def divide(net: Net, record: Record, graph: FileGraph) -> list[Piece]:
         # What the file reads and the layers do not is fed too. It shows as a difference, unless only its shape counts.
         bottoms |= {earlier[name]: [name] for name in part.inputs if name not in own_names and name in earlier}
         chain = _folded_chain(node, makers, feedable)
-        subjects = {name: Subject.of(top.name, kinds[top], chain) for top, name in tops.items()}
+        subjects = {
+            name: replace(Subject.of(top.name, kinds[top], chain), any_padding=not pads_as_the_reference(record))
+            for top, name in tops.items()
+        }
         pieces.append(Piece(tuple(sorted(inner, key=positions.__getitem__)), bottoms, tops, subjects, part))
         earlier |= {name: top for top, name in tops.items()} | shared
     return pieces

@@ -16,12 +16,13 @@ _ANY_ERROR = Tolerance(math.inf, 0, -1)
 
 @dataclass(frozen=True)
 class Subject:
-    """`layer` and `made_by` are as in `BlobResult`."""
+    """`layer` and `made_by` are as in `BlobResult`. With `any_padding`, only its boxes count and not its length."""
 
     blob: str
     kind: Kind
     layer: str
     made_by: str
+    any_padding: bool = False
 
     @staticmethod
     def of(blob: str, kind: Kind, makers: Sequence[Node]) -> "Subject":
@@ -44,13 +45,13 @@ class Subject:
     def compare(self, wanted: Array, got: Array, tolerance: Tolerance, scales: Array | None = None) -> BlobResult:
         """Boxes as boxes, indices exactly, and other values within the tolerance."""
         tables = self._tables(wanted, got)
-        if tables is None:
+        if tables is None or not (self.any_padding or got.shape == wanted.shape):
             result = compare.values(self.blob, self.layer, wanted, got, tolerance, self.kind == "indices", scales)
             return replace(result, made_by=self.made_by)
         result = boxes.matched(self.blob, self.layer, *tables, tolerance)
         if result.passed and tables[0].size < wanted.size:
             # The columns after a region's corners hold its score.
-            further = compare.values(self.blob, self.layer, wanted[:, 5:], got[: len(wanted), 5:], tolerance)
+            further = compare.values(self.blob, self.layer, wanted[: len(got), 5:], got[: len(wanted), 5:], tolerance)
             result = result if further.passed else further
         return replace(result, shape=wanted.shape, made_by=self.made_by)
 
