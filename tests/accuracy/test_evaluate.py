@@ -238,3 +238,70 @@ def test_embeddings_by_identity_and_distances_of_pairs(here):
     caffe_bridge.convert(*DIGITS, output="pairs.onnx")
     result = caffe_bridge.evaluate("pairs.onnx", "pairs.onnx", inputs="pairs", labels="pairs.txt")
     assert result.task == "embed" and result.models[1].metrics["verification_accuracy"] > 0.93
+
+
+LOGITS = layer("Pooling", "scores", "logits", "pooling_param { pool: AVE global_pooling: true }")
+
+
+def test_scores_with_no_softmax_are_classes_if_the_folders_are_as_many(pictures):
+    good, blind = scores(colour_net("a.onnx", tail=LOGITS), colour_net("b.onnx", BLIND, LOGITS))
+    assert (good["top1"], blind["top1"]) == pytest.approx((1, 2 / 3))
+
+
+def test_one_output_may_have_another_name_but_not_another_size(pictures):
+    flat = colour_net("flat.onnx", BLIND, LOGITS + layer("Flatten", "logits", "flat"))
+    result = caffe_bridge.evaluate("good.onnx", flat, inputs="set")
+    assert (result.output, result.models[1].metrics["top1"]) == ("pooled", pytest.approx(2 / 3))
+    with pytest.raises(BridgeError, match="is 1x3x8x8 in a model and 1x3x1x1 in the baseline"):
+        scores("good.onnx", colour_net("map.onnx", tail=""))
+
+
+def test_folders_that_are_no_classes_are_not_taken_for_labels(pictures, here, caplog):
+    (here / "set/red").rename(here / "red")
+    assert "top1" not in scores("good.onnx", "blind.onnx")[0] and "not used as labels" in caplog.text
+    for split, name in (("test", "set/blue"), ("train", "set/green"), ("val", "red")):
+        (here / "splits" / split).mkdir(parents=True)
+        (here / name).rename(here / "splits" / split / "cat")
+    assert "top1" not in scores("good.onnx", "blind.onnx", inputs="splits")[0]
+
+
+def test_labels_that_the_baseline_never_meets_get_a_warning(pictures, here, caplog):
+    (here / "val.txt").write_text("\n".join(f"{path} {(label + 1) % 3}" for path, label in pictures))
+    scores("good.onnx", "blind.onnx", labels="val.txt")
+    assert "the baseline's own top-1 accuracy is only 0.00%" in caplog.text
+
+
+def test_one_sample_gives_no_false_certainty(pictures, cli):
+    models = colour_net("a.onnx", tail=""), colour_net("b.onnx", tail="")
+    result = cli("evaluate", *models, "--input", "set/red/my 0.png", "--max-drop", 0.01, "--report", "page.html")
+    assert result.status == 0 and "too few samples for an interval" in result.out and "to be sure" in result.out
+
+
+def two_class_segmenter(name, tail):
+    """Class 1 is what is more green than blue."""
+    text = inputs(x=(1, 3, 8, 8)) + conv("x", "scores", 2, "kernel_size: 1 bias_term: false") + tail
+    caffe_bridge.convert(*write(Path(), text, {"scores": [np.eye(2, 3).reshape(2, 3, 1, 1)]}), output=name)
+    return name
+
+
+@pytest.mark.parametrize("tail", [SOFTMAX, layer("ArgMax", "scores", "best", "argmax_param { axis: 1 }")])
+@pytest.mark.parametrize(("object_value", "accuracy"), [(1, 1), (255, 0.75)])
+def test_white_is_a_class_only_if_no_mask_has_another_value(tail, object_value, accuracy, here):
+    for folder in ("set", "masks"):
+        (here / folder).mkdir()
+    Image.new("RGB", (8, 8), COLOURS["blue"]).save("set/empty.png")
+    Image.new("RGB", (8, 8), COLOURS["green"]).save("set/full.png")
+    Image.fromarray(np.repeat(np.uint8([0, 255]), 32).reshape(8, 8)).save("masks/empty.png")
+    Image.new("L", (8, 8), object_value).save("masks/full.png")
+    model = two_class_segmenter("net.onnx", tail)
+    assert scores(model, model, labels="masks")[0]["pixel_accuracy"] == accuracy
+
+
+def test_a_segmenters_nan_is_not_its_background(here):
+    (here / "masks").mkdir()
+    Image.new("RGB", (8, 8), COLOURS["blue"]).save("a.png")
+    Image.new("L", (8, 8)).save("masks/a.png")
+    root = layer("Power", "scores", "roots", "power_param { shift: -999 power: 0.5 }")
+    models = two_class_segmenter("good.onnx", SOFTMAX), two_class_segmenter("nan.onnx", root)
+    good, broken = scores(*models, inputs="a.png", labels="masks")
+    assert (good["miou"], broken["miou"], broken["pixel_agreement"]) == (1, 0, 0)

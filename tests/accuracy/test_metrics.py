@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics
 
 from caffe_bridge.accuracy import pairs, precision_recall, statistics
@@ -106,3 +107,10 @@ def test_an_interval_holds_the_true_difference_95_times_in_100(kind):
 def test_a_few_samples_that_agree_leave_room_for_doubt():
     found = statistics.difference(statistics.share([1] * 10), statistics.share([1] * 10), 10)
     assert found.value == 0 and found.low < -0.1
+
+
+@pytest.mark.parametrize("lost", [0, 3, 40])
+def test_an_agreement_has_wilsons_interval(lost):
+    found = statistics.difference(statistics.agreement(np.arange(40) >= lost), statistics.agreement([1] * 40), 40)
+    wanted = binomtest(lost, 40).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx((-wanted.high, -wanted.low), abs=1e-6)

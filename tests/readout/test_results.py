@@ -1,13 +1,15 @@
 """Results to look at: printed, as JSON, and drawn."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import caffe_bridge
-from caffe_bridge import Options
+from caffe_bridge import BridgeError, Options
 from models.balls.train import SHOWN
 from tests.nets import ROOT, converted, inputs, layer
 
@@ -76,3 +78,78 @@ def test_many_samples_get_a_picture_each_and_plain_numbers_none(here, cli):
     assert json.loads((here / "y.json").read_text())["samples"][0]["outputs"] == {
         "y": {"shape": [], "values": 255 * 24}
     }
+
+
+@pytest.mark.parametrize(
+    ("shape", "tail", "task"),
+    [
+        ((1, 18, 13, 13), "", "other"),
+        ((1, 21, 40, 32), "", "segment"),
+        ((1, 1000), "", "classify"),
+        ((1, 7), layer("ArgMax", "y", "best", "argmax_param { top_k: 3 }"), "classify"),
+        # Scores for each region, and a class for each step of a sequence.
+        (
+            (1, 21),
+            layer("Reshape", "y", "r", "reshape_param { shape { dim: 3 dim: 7 } }") + layer("Softmax", "r", "p"),
+            "other",
+        ),
+        ((1, 9, 2), layer("ArgMax", "y", "best", "argmax_param { axis: 2 }"), "other"),
+    ],
+)
+def test_the_task_is_told_from_the_outputs(shape, tail, task, here):
+    converted(here, inputs(x=shape) + layer("Dropout", "x", "y") + tail)
+    assert caffe_bridge.run("net.onnx", inputs=np.random.default_rng(0).normal(size=shape)).task == task
+
+
+def test_of_several_classifiers_the_last_is_read(here):
+    helping = layer("Power", "x", "minus", "power_param { scale: -1 }") + layer("Softmax", "minus", "loss1/prob")
+    converted(here, inputs(x=(1, 3)) + helping + layer("Softmax", "x", "loss3/prob"))
+    assert caffe_bridge.run("net.onnx", inputs=[[0, 1, 2]]).samples[0].findings[0].label == 2
+
+
+def test_a_whole_score_beside_a_class_is_not_taken_for_a_second_class(here):
+    converted(here, inputs(x=(1, 3)) + layer("ArgMax", "x", "best", "argmax_param { out_max_val: true }"))
+    [found] = caffe_bridge.run("net.onnx", inputs=[[0, 0, 1]]).samples[0].findings
+    assert (found.label, found.score) == (2, 1)
+
+
+@pytest.mark.parametrize("layout", ["caffe", "batched", "deepstream"])
+def test_a_picture_that_fills_a_fixed_batch_has_its_boxes_once(layout, here):
+    options = Options(mean=128, scale=1 / 128, detections=layout, input_shapes={"data": (2, 3, 120, 160)})
+    found = caffe_bridge.run(*BALLS, inputs=FRAME, options=options).samples[0].findings
+    assert sorted((each.image, each.label) for each in found if each.score > 0.5) == [(0, 1), (0, 1), (0, 2)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "none;cat;dog;\r\n",
+        'item {\n name: "7" label: 2 display_name: "dog" }\nitem { name: "cat" label: 1 }',
+    ],
+)
+def test_class_names_may_be_deepstreams_line_or_ssds_label_map(text, here):
+    converted(here, inputs(x=(1, 3)) + layer("Dropout", "x", "logits"))
+    (here / "names.txt").write_text(text)
+    found = caffe_bridge.run("net.onnx", inputs=[[0, 5, 9]], class_names="names.txt").samples[0].findings
+    assert [each.name for each in found[:2]] == ["dog", "cat"]
+
+
+def test_results_are_copied_as_a_dict_is(here):
+    converted(here, inputs(x=(1, 2)) + layer("ReLU", "x", "y"))
+    results = caffe_bridge.run("net.onnx", inputs=[[-1, 2]])
+    for twin in (copy.deepcopy(results), pickle.loads(pickle.dumps(results)), type(results)(results.items())):
+        assert twin["y"].tolist() == [[0, 2]]
+
+
+def test_a_list_of_pictures_is_never_stacked_with_its_colours_unswapped(here):
+    converted(here, PICTURE + layer("Dropout", "x", "y"), layout="nhwc", dynamic="batch")
+    with pytest.raises(BridgeError, match="not one input"):
+        caffe_bridge.Model("net.onnx").run([Image.new("RGB", (6, 4), "red")])
+
+
+def test_a_drawing_never_overwrites_a_sample(here):
+    converted(here, PICTURE + layer("Dropout", "x", "y"))
+    for name in ("a.png", "made-0000-a.png"):
+        Image.new("RGB", (6, 4), "red").save(name)
+    with pytest.raises(BridgeError, match="is one of the inputs"):
+        caffe_bridge.run("net.onnx", inputs=["a.png", "made-0000-a.png"], output="made.png")

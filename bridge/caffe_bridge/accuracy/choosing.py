@@ -1,6 +1,5 @@
 """Chooses the task and its scorer, from the baseline's outputs for one sample and from the labels."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,8 @@ from caffe_bridge.accuracy.scorers.segment import Segment
 from caffe_bridge.accuracy.scorers.signal import Signal
 from caffe_bridge.core.ports import Port
 from caffe_bridge.core.weights import Array
+from caffe_bridge.inputs import folders
+from caffe_bridge.inputs.feeds import Feed
 from caffe_bridge.readout import tasks
 from caffe_bridge.readout.class_names import ClassNames
 from caffe_bridge.readout.tasks import Task, task_of
@@ -40,8 +41,12 @@ class Choice:
     has_labels: bool
 
 
-def choose(request: Request, ports: Sequence[Port], outputs: Outputs) -> Choice:
-    task = task_of(ports, outputs, request.task)
+def choose(request: Request, ports: Sequence[Port], feed: Feed, outputs: Outputs) -> Choice:
+    task = task_of(ports, feed, outputs, request.task)
+    if request.task is None and (task.is_guess or task.name == "other"):
+        task = task_of(ports, feed, outputs, classes=len(request.names.names) or _class_count(request, outputs))
+    if task.is_guess:
+        log.warning("%s", f"{task.output}: only its shape says that the task is {task.name}; if not, give --task")
     if request.task is None and task.name == "other" and request.labels:
         task = _task_with_labels(request.labels, ports, outputs)
     port = task.output
@@ -65,6 +70,17 @@ def choose(request: Request, ports: Sequence[Port], outputs: Outputs) -> Choice:
     return Choice(task, PairDistance(port, labels) if labels else Signal([port.name]), labels is not None)
 
 
+def _class_count(request: Request, outputs: Outputs) -> int:
+    """How many classes the labels have, or 0 if they are not those of a classifier."""
+    source = request.labels or request.folder
+    if source is None or not all(map(tasks.is_vector, outputs.values())):
+        return 0
+    try:
+        return len(classes.read(source).distinct)
+    except BridgeError:
+        return 0
+
+
 def _task_with_labels(labels: Path, ports: Sequence[Port], outputs: Outputs) -> Task:
     """The outputs alone did not show the task, but only one can make use of labels for this shape."""
     if len(ports) == 1:
@@ -85,21 +101,26 @@ def _map_classes(port: Port, value: Array) -> int | None:
 
 
 def _class_labels(request: Request, task: Task, value: Array) -> ClassLabels | None:
-    def read(source: Path) -> ClassLabels:
-        labels = classes.read(source)
+    labels = classes.read(request.labels) if request.labels else _inner_folders(request.folder, task)
+    if labels is None:
+        return None
+    try:
         if task.name == "classify" and task.output:
             labels.number(request.names, None if task.output.kind == "indices" else value[0].size)
-        return labels
-
-    if request.labels:
-        return read(request.labels)
-    if request.folder is None:
+    except BridgeError as error:
+        if request.labels:
+            raise
+        log.warning("%s", f"{error}; so its folders are not used as labels")
         return None
-    # Inner folders need not be classes, so here they are used only if they fit.
-    with contextlib.suppress(BridgeError):
-        labels = read(request.folder)
-        has_pairs = len(labels.distinct) < labels.count
-        if len(labels.distinct) > 1 and (has_pairs or task.name == "classify"):
-            log.info("%s", f"{request.folder}: each of its {len(labels.distinct)} folders is taken as a class")
-            return labels
-    return None
+    if not request.labels:
+        log.info("%s", f"{request.folder}: each of its {len(labels.distinct)} folders is taken as a class")
+    return labels
+
+
+def _inner_folders(folder: Path | None, task: Task) -> ClassLabels | None:
+    """Inner folders need not be classes. Those that hold further folders, as train/cat and val/cat do, are not."""
+    if folder is None or any(name.count("/") != 1 for name in folders.listing(folder, is_quiet=True).names):
+        return None
+    labels = classes.read(folder)
+    has_pairs = len(labels.distinct) < labels.count
+    return labels if len(labels.distinct) > 1 and (has_pairs or task.name == "classify") else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from caffe_bridge.accuracy import choosing, statistics
+from caffe_bridge.accuracy import choosing, statistics, wording
 from caffe_bridge.accuracy.labels.matching import Unlabelled
 from caffe_bridge.accuracy.results import Disagreement, Evaluation, ModelScore
 from caffe_bridge.accuracy.scorers.base import Gap, Outputs
@@ -19,6 +19,8 @@ from caffe_bridge.support import progress
 from caffe_bridge.support.errors import BridgeError, counted, listed, log
 
 _WORST_KEPT = 6
+# A baseline that scores below this more likely has the wrong labels or preprocessing than it is so bad.
+_LEAST_LIKELY_SCORE = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Evaluator:
                         samples.fail(f"{sample.name}: {errors[0]}")
                         continue
                     try:
-                        self._add(sample, results)
+                        self._add(sample, [_named_alike(each, results[0]) for each in results])
                     except Unlabelled as error:
                         unlabelled.append(str(error))
                 advance(len(group))
@@ -65,8 +67,19 @@ class Evaluator:
             log.warning("%s", f"{counted(len(unlabelled), 'sample')} left out for want of a label: {unlabelled[0]}")
         scores = self._scores()
         metric = next(iter(scores[0].metrics))
-        task = self.choice.task.name
-        return Evaluation(task, self._count, self.choice.has_labels, metric, scores, max_drop, tuple(samples.failures))
+        if self.choice.has_labels and scores[0].metrics[metric] < _LEAST_LIKELY_SCORE:
+            log.warning("%s", _too_low(metric, scores[0]))
+        task = self.choice.task
+        return Evaluation(
+            task=task.name,
+            output=task.output.name if task.output else None,
+            samples=self._count,
+            has_labels=self.choice.has_labels,
+            metric=metric,
+            models=scores,
+            max_drop=max_drop,
+            failures=tuple(samples.failures),
+        )
 
     def _run_group(self, model: OpenModel, group: Sequence[Sample]) -> Sequence[Outputs | BridgeError]:
         """A model with other inputs than the baseline's, such as bytes with the channels last, reads its own."""
@@ -78,9 +91,9 @@ class Evaluator:
         except BridgeError as error:
             raise BridgeError(f"{model.files[0]}: does not take the baseline's samples: {error}") from error
 
-    def _choose(self, outputs: Sequence[Outputs]) -> None:
+    def _choose(self, sample: Sample, outputs: Sequence[Outputs]) -> None:
         ports = self._models[0].description.outputs
-        self.choice = choosing.choose(self._request, ports, outputs[0])
+        self.choice = choosing.choose(self._request, ports, sample, outputs[0])
         needed = [self.choice.task.output] if self.choice.task.output else ports
         for model, own in zip(self._models, outputs):
             missing = [port.name for port in needed if port.name not in own]
@@ -102,7 +115,7 @@ class Evaluator:
 
     def _add(self, sample: Sample, outputs: Sequence[Outputs]) -> None:
         if not self._has_chosen:
-            self._choose(outputs)
+            self._choose(sample, outputs)
         gaps = self.choice.scorer.add(sample, outputs)
         if self._signal and self._signal is not self.choice.scorer:
             self._signal.add(sample, outputs)
@@ -137,3 +150,15 @@ class Evaluator:
                 )
             )
         return tuple(scores)
+
+
+def _named_alike(outputs: Outputs, baseline: Outputs) -> Outputs:
+    """Two models with one output each need not have the same name for it."""
+    return dict(zip(baseline, outputs.values())) if len(outputs) == len(baseline) == 1 else outputs
+
+
+def _too_low(metric: str, baseline: ModelScore) -> str:
+    return (
+        f"the baseline's own {wording.title(metric)} is only {wording.value(metric, baseline.metrics[metric])}, so a "
+        "drop can hardly show; check its preprocessing, and that the labels are numbered as its classes are"
+    )

@@ -74,7 +74,7 @@ def _axis(result: Evaluation) -> _Axis:
     ends = [0.0, -(result.max_drop or 0)]
     for model in result.models[1:]:
         found = model.differences[result.metric]
-        ends += filter(math.isfinite, (found.low, found.high))
+        ends += filter(math.isfinite, (found.low, found.value, found.high))
     margin = max((max(ends) - min(ends)) * 0.1, 1e-4)
     return _Axis(min(ends) - margin, max(ends) + margin)
 

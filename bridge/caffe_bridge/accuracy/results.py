@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Difference:
-    """A model's metric minus the baseline's, and the 95% confidence interval of that."""
+    """A model's metric minus the baseline's, and the 95% confidence interval of that, or NaN for none."""
 
     value: float
     low: float
@@ -35,9 +35,10 @@ class ModelScore:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`models` starts with the baseline. `metric` is the one that `max_drop` applies to."""
+    """`models` starts with the baseline. `max_drop` applies to `metric`, which judges `output`, or else all."""
 
     task: str
+    output: str | None
     samples: int
     has_labels: bool
     metric: str

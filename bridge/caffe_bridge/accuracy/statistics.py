@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,17 +11,20 @@ from caffe_bridge.core.weights import Array
 
 _Z_95 = 1.959964
 _RESAMPLES = 400
+# With fewer, the draws are so alike that the interval would be far too narrow.
+_FEWEST_TO_RESAMPLE = 10
 
 
 @dataclass(frozen=True)
 class Metric:
     """`of` gives its value when each sample counts as often as its weight says.
 
-    `hits` is each sample's 0 or 1, where the metric is their mean.
+    `hits` is each sample's 0 or 1, where the metric is their mean. An agreement is 1 for the baseline by definition.
     """
 
     of: Callable[[Array], float]
     hits: Array | None = None
+    is_agreement: bool = False
 
 
 def mean(values: Sequence[float] | Array) -> Metric:
@@ -34,6 +37,10 @@ def share(hits: Sequence[float] | Array) -> Metric:
     return Metric(mean(array).of, array if np.isin(array, (0, 1)).all() else None)
 
 
+def agreement(hits: Sequence[float] | Array) -> Metric:
+    return replace(share(hits), is_agreement=True)
+
+
 def ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan
 
@@ -43,13 +50,23 @@ def difference(model: Metric, baseline: Metric, samples: int) -> Difference:
     everything = np.ones(samples)
     value = model.of(everything) - baseline.of(everything)
     if model.hits is not None and baseline.hits is not None:
-        return _of_shares(value, model.hits, baseline.hits)
+        return _of_agreement(value, samples) if model.is_agreement else _of_shares(value, model.hits, baseline.hits)
+    if samples < _FEWEST_TO_RESAMPLE:
+        return Difference(value, math.nan, math.nan)
     random = np.random.default_rng(0)
     draws = (np.bincount(random.integers(samples, size=samples), minlength=samples) for _ in range(_RESAMPLES))
     changes = np.array([model.of(weights) - baseline.of(weights) for weights in draws])
     changes = changes[np.isfinite(changes)]
     low, high = np.percentile(changes, [2.5, 97.5]) if changes.size else (math.nan, math.nan)
     return Difference(value, min(float(low), value), max(float(high), value))
+
+
+def _of_agreement(value: float, samples: int) -> Difference:
+    """Wilson's interval for the share of samples that disagree."""
+    lost = -value * samples
+    centre = (lost + _Z_95**2 / 2) / (samples + _Z_95**2)
+    reach = _Z_95 * math.sqrt(lost * (1 + value) + _Z_95**2 / 4) / (samples + _Z_95**2)
+    return Difference(value, min(-centre - reach, value), max(reach - centre, value) if lost else 0.0)
 
 
 def _of_shares(value: float, hits: Array, baseline_hits: Array) -> Difference:

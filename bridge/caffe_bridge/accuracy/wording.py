@@ -47,6 +47,8 @@ def change(metric: str, number: float) -> str:
 
 def difference(metric: str, found: Difference) -> str:
     unit = "" if _parts(metric)[0] == "cosine" else " points"
+    if math.isnan(found.low):
+        return f"{change(metric, found.value)}{unit} (too few samples for an interval)"
     return f"{change(metric, found.value)}{unit} ({change(metric, found.low)} to {change(metric, found.high)})"
 
 
@@ -58,6 +60,6 @@ def verdict(result: Evaluation, model: ModelScore) -> str:
         return words
     if not result.is_within_limit(model):
         return f"{words}: past the allowed drop"
-    if found.low < -result.max_drop:
+    if math.isnan(found.low) or found.low < -result.max_drop:
         return f"{words}: within the allowed drop, though the samples are too few to be sure of it"
     return f"{words}: within the allowed drop"

@@ -12,7 +12,7 @@ from caffe_bridge.accuracy.results import Evaluation
 from caffe_bridge.cli import parsing, printing
 from caffe_bridge.cli.printing import say, table
 from caffe_bridge.cli.shared_options import ClassNames, Device, Json
-from caffe_bridge.support.errors import BridgeError, counted
+from caffe_bridge.support.errors import BridgeError, counted, quoted
 
 
 def evaluate(
@@ -59,7 +59,8 @@ def evaluate(
 
 def _print_evaluation(result: Evaluation) -> None:
     labels = "with labels" if result.has_labels else "with no labels"
-    say(f"Task: {result.task}, on {counted(result.samples, 'sample')} {labels}")
+    judged = "every output" if result.output is None else f"the output {quoted(result.output)}"
+    say(f"Task: {result.task}, judged by {judged}, on {counted(result.samples, 'sample')} {labels}")
     baseline, *others = result.models
     for model in others:
         rows = [("", baseline.model, model.model, "change (95% interval)")]

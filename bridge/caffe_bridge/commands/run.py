@@ -1,9 +1,8 @@
 """`run`."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-import numpy as np
 
 from caffe_bridge.core.options import Options
 from caffe_bridge.inputs import feeds
@@ -15,7 +14,7 @@ from caffe_bridge.live.opening import OpenModel, open_model
 from caffe_bridge.readout import drawing, readable, saving
 from caffe_bridge.readout.class_names import ClassNames
 from caffe_bridge.readout.results import Results, SampleResult
-from caffe_bridge.readout.tasks import Task, task_of
+from caffe_bridge.readout.tasks import task_of
 from caffe_bridge.support import arguments, files, progress
 from caffe_bridge.support.errors import BridgeError
 from caffe_bridge.support.files import PathLike
@@ -54,22 +53,29 @@ def run(
         sources = [*opened.files, class_names, *(samples.paths() if samples else feeds.paths(inputs))]
         if target:
             files.check_output(target, sources)
+        draws = target is not None and saving.is_picture(target)
+        sources_by_name = _by_real_name(sources) if draws else {}
         task = None
         found = []
         for sample, outputs in _run_each(opened, samples) if samples else [_run_once(opened, inputs)]:
-            task = task or task_of(opened.description.outputs, outputs)
-            found.append(SampleResult(sample.name, outputs, _findings(task, sample, outputs, names)))
-            if target and saving.is_picture(target):
+            task = task or task_of(opened.description.outputs, sample, outputs, classes=len(names.names))
+            found.append(SampleResult(sample.name, outputs, readable.findings(task, sample, outputs, names)))
+            if target and draws:
                 path = saving.picture_path(target, sample) if samples else target
-                files.check_output(path, sources if path.exists() else ())
+                files.check_output(path, [sources_by_name.get(os.path.realpath(path))])
                 saving.write_picture(path, drawing.drawn(task, outputs, saving.input_picture(sample), names))
-    if samples and task is None:
-        raise BridgeError(f"no sample could be run: {samples.failures[0]}")
-    assert task
-    results = Results(task.name, found, samples.failures if samples else ())
-    if target and not saving.is_picture(target):
+    failures = samples.failures if samples else []
+    if task is None:
+        raise BridgeError(f"no sample could be run: {failures[0]}")
+    results = Results.of(task.name, found, failures)
+    if target and not draws:
         saving.write(target, results)
     return results
+
+
+def _by_real_name(paths: Iterable[PathLike | None]) -> dict[str, PathLike]:
+    """So that each of many drawings need not be compared with every input."""
+    return {os.path.realpath(path): path for path in paths if path is not None}
 
 
 def _samples(model: OpenModel, inputs: Inputs) -> Samples | None:
@@ -98,10 +104,3 @@ def _run_each(model: OpenModel, samples: Samples) -> Iterator[tuple[Sample, Outp
                 else:
                     yield sample, result
             advance(len(group))
-
-
-def _findings(task: Task, sample: Sample, outputs: Outputs, names: ClassNames) -> tuple[readable.Finding, ...]:
-    first = next(iter(sample.values.values()), np.zeros(1))
-    images = 1 if sample.pictures else len(np.atleast_1d(first))
-    size = next(iter(sample.picture_sizes.values()), None)
-    return tuple(readable.findings(task, outputs, names, images, size))

@@ -36,6 +36,17 @@ class Feed:
     copies: int = 1
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def rows(self) -> int:
+        """The size of its batch."""
+        first = next(iter(self.values.values()), 0)
+        return len(np.atleast_1d(first))
+
+    @property
+    def distinct_rows(self) -> int:
+        """The size of its batch, counting a repeated picture once."""
+        return 1 if self.copies > 1 else self.rows
+
     def log_notes(self) -> None:
         for note in self.notes:
             log.info("%s", note)
@@ -110,6 +121,9 @@ def _contents(key: str, source: Any) -> Mapping[str, Array | pictures.Source]:
 
 
 def _as_array(source: Any) -> Array:
+    # NumPy would stack pictures as they are, in RGB, whatever the model takes.
+    if isinstance(source, list | tuple) and any(isinstance(each, str | os.PathLike | Image.Image) for each in source):
+        raise BridgeError("a list of pictures or paths is not one input; give them one by one, or all to `run`")
     try:
         return np.asarray(source)
     except (TypeError, ValueError) as error:

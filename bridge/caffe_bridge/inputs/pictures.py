@@ -22,6 +22,7 @@ Source = Path | Image.Image
 # Pillow can read others, but some of those readers start outside programs.
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"]
 _changing_filters = threading.Lock()
+_loading_shared = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ def decode(source: Source) -> tuple[Image.Image, list[str]]:
 
 def as_stored(source: Source) -> Image.Image:
     with _errors_named(name_of(source)), contextlib.ExitStack() as stack:
-        picture = _header(stack.enter_context(source.open("rb"))) if isinstance(source, Path) else source
+        if isinstance(source, Path):
+            picture = _header(stack.enter_context(source.open("rb")))
+        else:
+            # Pillow reads its file late, and one picture may be in several samples.
+            stack.enter_context(_loading_shared)
+            picture = source
         if picture.width * picture.height > limits.PICTURE_PIXELS:
             raise Image.DecompressionBombError
         # Both may need the file, which is about to be closed.
@@ -133,7 +139,7 @@ def read(source: Source, port: Port) -> Picture:
 
     copies = _fixed_or(port.shape[0], 1)
     if copies > 1:
-        done.append(f"repeated to fill a batch of {copies}")
+        done.append(f"repeated to fill a batch of {copies}, which --dynamic batch would save")
     sample = pixels if port.layout == "nhwc" else pixels.transpose(2, 0, 1)
     values = np.repeat(sample[None], copies, axis=0).astype(port.dtype)
     return Picture(values, original, copies, f"{name} as {quoted(port.name)}: {', '.join(done)}")

@@ -51,20 +51,16 @@ def _batches(model: OpenModel, group: Sequence[Feed]) -> list[list[Feed]]:
     batches = [[group[0]]]
     for feed in group[1:]:
         joined = [*batches[-1], feed]
-        if _can_join(joined) and sum(map(_rows, joined)) <= (model.largest_batch or _MOST_SAMPLES):
+        if _can_join(joined) and sum(each.rows for each in joined) <= (model.largest_batch or _MOST_SAMPLES):
             batches[-1] = joined
         else:
             batches.append([feed])
     return batches
 
 
-def _rows(feed: Feed) -> int:
-    return len(next(iter(feed.values.values())))
-
-
 def _can_join(feeds: Sequence[Feed]) -> bool:
     return all(
-        value.shape == (_rows(feed), *feeds[0].values[name].shape[1:])
+        value.shape == (feed.rows, *feeds[0].values[name].shape[1:])
         for feed in feeds
         for name, value in feed.values.items()
     )
@@ -72,7 +68,7 @@ def _can_join(feeds: Sequence[Feed]) -> bool:
 
 def _run_joined(model: OpenModel, batch: Sequence[Feed]) -> list[Outputs]:
     joined = model.runner.run({name: np.concatenate([feed.values[name] for feed in batch]) for name in batch[0].values})
-    ends = np.cumsum([_rows(feed) for feed in batch])
+    ends = np.cumsum([feed.rows for feed in batch])
     for name, value in joined.items():
         if value.shape[:1] != (ends[-1],):
             raise BridgeError(f"the output {quoted(name)} does not have a row for each sample")

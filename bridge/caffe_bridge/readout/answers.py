@@ -7,11 +7,13 @@ from PIL import Image
 
 from caffe_bridge.core.ports import Port
 from caffe_bridge.core.weights import Array
-from caffe_bridge.readout.tasks import rows
+from caffe_bridge.readout.tasks import has_scores, rows
 
 # A box with a lower score is not shown, and is not taken for an object.
 SURE_SCORE = 0.25
 BEST_CLASSES = 5
+# What NaN votes for.
+NO_CLASS = -1
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,13 @@ class Boxes:
 
 def ranking(port: Port, value: Array) -> Ranking:
     if port.kind == "indices":
-        # ArgMax with out_max_val gives the classes and then their scores.
-        has_scores = value.ndim >= 3 and value.shape[1] == 2 and not np.all(value[:, 1] % 1 == 0)
-        if has_scores:
+        if has_scores(value):
             return Ranking(rows(value[:, 0]).astype(np.int64), rows(value[:, 1]))
         return Ranking(rows(value).astype(np.int64), None)
     scores = rows(value)
     labels = np.argsort(-scores, axis=1, kind="stable")[:, :BEST_CLASSES]
-    # NaN is no vote for any class.
     is_broken = np.isnan(scores).any(axis=1, keepdims=True)
-    return Ranking(np.where(is_broken, -1, labels), np.take_along_axis(scores, labels, axis=1))
+    return Ranking(np.where(is_broken, NO_CLASS, labels), np.take_along_axis(scores, labels, axis=1))
 
 
 def boxes(value: Array, image: int = 0) -> Boxes:
@@ -69,9 +68,8 @@ def masks(port: Port, value: Array) -> Array:
     planes = value if value.ndim == 4 else value[:, None]
     if port.kind == "indices":
         return planes[:, 0].astype(np.int32)
-    if planes.shape[1] == 1:
-        return (planes[:, 0] > 0.5).astype(np.int32)
-    return np.asarray(planes.argmax(axis=1), np.int32)
+    classes = planes[:, 0] > 0.5 if planes.shape[1] == 1 else planes.argmax(axis=1)
+    return np.where(np.isnan(planes).any(axis=1), NO_CLASS, classes).astype(np.int32)
 
 
 def resized_mask(mask: Array, height: int, width: int) -> Array:

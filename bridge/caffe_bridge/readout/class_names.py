@@ -1,11 +1,17 @@
-"""A file with a class's name on each line."""
+"""A file with a class's name on each line, or SSD's label map."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from caffe_bridge.caffe import prototxt
 from caffe_bridge.support import files, limits
+from caffe_bridge.support.errors import BridgeError
 from caffe_bridge.support.files import PathLike
+
+_LABEL_MAP_ITEM = re.compile(r"^[ \t]*item[ :]*\{", re.MULTILINE)
+_LABEL = re.compile("[0-9]{1,5}")
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,13 @@ class ClassNames:
         if path is None:
             return ClassNames()
         text = files.read_text(Path(path), limits.SMALL_TEXT_BYTES)
-        return ClassNames(tuple(line.strip() for line in text.rstrip().split("\n")))
+        if _LABEL_MAP_ITEM.search(text):
+            return _from_label_map(text, Path(path))
+        lines = text.rstrip().split("\n")
+        if len(lines) == 1:
+            # DeepStream has a classifier's names on one line.
+            lines = lines[0].rstrip(";").split(";")
+        return ClassNames(tuple(line.strip() for line in lines))
 
     def __getitem__(self, label: int) -> str:
         name = self.names[label] if 0 <= label < len(self.names) else ""
@@ -31,3 +43,13 @@ class ClassNames:
         first_words = Counter(name.split()[0] for name, _ in numbered)
         by_word = {name.split()[0]: label for name, label in numbered if first_words[name.split()[0]] == 1}
         return by_word | dict(reversed(numbered))
+
+
+def _from_label_map(text: str, path: Path) -> ClassNames:
+    names = {}
+    for entry in prototxt.parse(text, str(path)).named("item"):
+        item = entry.value
+        if not isinstance(item, prototxt.Message) or not _LABEL.fullmatch(item.text("label")):
+            raise BridgeError(f"{path}:{entry.line}: this item has no label from 0 to 99999; add one, as `label: 3`")
+        names[int(item.text("label"))] = item.text("display_name") or item.text("name")
+    return ClassNames(tuple(names.get(label, "") for label in range(max(names, default=0) + 1)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from caffe_bridge.core.weights import Array
+from caffe_bridge.inputs.feeds import Feed
 from caffe_bridge.readout import answers
 from caffe_bridge.readout.class_names import ClassNames
 from caffe_bridge.readout.tasks import Task
@@ -26,25 +27,26 @@ class Finding:
     share_of_pixels: float | None = None
 
 
-def findings(
-    task: Task, outputs: Mapping[str, Array], names: ClassNames, images: int, size: tuple[int, int] | None
-) -> list[Finding]:
-    """For the first `images` rows of the batch. `size` is the picture's height and width, if there was one."""
+def findings(task: Task, feed: Feed, outputs: Mapping[str, Array], names: ClassNames) -> tuple[Finding, ...]:
+    """For each row of the feed's batch. A picture that was repeated to fill the batch counts once."""
     if task.output is None or task.name == "embed":
-        return []
+        return ()
     value = outputs[task.output.name]
+    images = range(feed.distinct_rows)
     if task.name == "detect":
-        images = len(value) if len(value) > 1 or value.ndim == 3 else images
-        return [each for image in range(images) for each in _boxes(value, image, names, size or (1, 1))]
+        size = next(iter(feed.picture_sizes.values()), (1, 1))
+        has_row_for_each_image = len(value) > 1 or value.ndim == 3
+        images = images[: len(value)] if has_row_for_each_image else images
+        return tuple(each for image in images for each in _boxes(value, image, names, size))
     if task.name == "segment":
-        masks = answers.masks(task.output, value[:images])
-        return [each for image, mask in enumerate(masks) for each in _parts(mask, image, names)]
-    best = answers.ranking(task.output, value[:images])
-    return [
+        masks = answers.masks(task.output, value[: len(images)])
+        return tuple(each for image, mask in enumerate(masks) for each in _parts(mask, image, names))
+    best = answers.ranking(task.output, value[: len(images)])
+    return tuple(
         Finding(image, label, names[label], None if best.scores is None else float(best.scores[image, place]))
         for image, labels in enumerate(best.labels.tolist())
         for place, label in enumerate(labels)
-    ]
+    )
 
 
 def _boxes(value: Array, image: int, names: ClassNames, size: tuple[int, int]) -> list[Finding]:

@@ -25,11 +25,19 @@ class Results(dict[str, Array]):
     between samples is kept apart, as "SAMPLE/OUTPUT". `failures` says why each sample that was left out failed.
     """
 
-    def __init__(self, task: str, samples: Sequence[SampleResult], failures: Sequence[str] = ()) -> None:
-        super().__init__(samples[0].outputs if len(samples) == 1 else _joined(samples))
-        self.task = task
-        self.samples = tuple(samples)
-        self.failures = tuple(failures)
+    # Its constructor is dict's own, since libraries copy a dict by calling its type.
+    task: str = "other"
+    samples: tuple[SampleResult, ...] = ()
+    failures: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(task: str, samples: Sequence[SampleResult], failures: Sequence[str] = ()) -> "Results":
+        """Those of one sample or more."""
+        results = Results(samples[0].outputs if len(samples) == 1 else _joined(samples))
+        results.task = task
+        results.samples = tuple(samples)
+        results.failures = tuple(failures)
+        return results
 
 
 def _joined(samples: Sequence[SampleResult]) -> Mapping[str, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from caffe_bridge.core.ports import Port
 from caffe_bridge.core.weights import Array
+from caffe_bridge.inputs.feeds import Feed
 from caffe_bridge.support.errors import BridgeError, listed
 
 Name = Literal["classify", "embed", "detect", "segment", "other"]
@@ -16,6 +17,8 @@ Name = Literal["classify", "embed", "detect", "segment", "other"]
 _SHORTEST_EMBEDDING = 64
 _IMAGENET_CLASSES = (1000, 1001)
 _SMALLEST_MAP = 4
+# A map of plain numbers is taken for a segmentation from this side on. A smaller one is more often a detector's grid.
+_SMALLEST_SEGMENTATION = 32
 # Wide enough for half precision and INT8.
 _NEAR_ONE = 0.02
 
@@ -29,29 +32,41 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Task:
-    """`output` is the one that carries the answer. The task "other" has none."""
+    """`output` is the one that carries the answer; the task "other" has none. A guess rests on its shape alone."""
 
     name: Name
     output: Port | None = None
+    is_guess: bool = False
 
 
 @np.errstate(all="ignore")
-def task_of(ports: Sequence[Port], outputs: Mapping[str, Array], told: Name | None = None) -> Task:
-    """From the outputs for one sample. With `told`, only the output is chosen."""
-    if not all(value.size for value in outputs.values()):
+def task_of(
+    ports: Sequence[Port], feed: Feed, outputs: Mapping[str, Array], told: Name | None = None, classes: int = 0
+) -> Task:
+    """From the outputs for one feed. With `told`, only the output is chosen.
+
+    `classes` is how many classes the user's names or labels have, or 0 if there are none.
+    """
+    if told == "other" or not all(value.size for value in outputs.values()):
         return Task("other")
+    # The last comes first, since GoogLeNet's helping classifiers stand before its real one.
+    candidates = [port for port in reversed(ports) if _answers_for_samples(port, outputs[port.name], feed)]
     for name, is_evident in _EVIDENCE:
-        for port in ports:
+        for port in candidates:
             if told in (None, name) and is_evident(port, outputs[port.name]):
                 return Task(name, port)
     if told is None:
-        return _from_shape_alone(ports[0], outputs[ports[0].name]) if len(ports) == 1 else Task("other")
-    if told == "other":
-        return Task("other")
-    fitting = [port for port in ports if _could_be(told, outputs[port.name])]
+        is_only_output = len(ports) == len(candidates) == 1
+        return _from_shape_alone(ports[0], outputs[ports[0].name], classes) if is_only_output else Task("other")
+    fitting = [port for port in reversed(ports) if _could_be(told, outputs[port.name])]
     if not fitting:
         raise BridgeError(f"--task {told} needs {_NEEDS[told]}; this model has {listed(map(str, ports))}")
     return Task(told, max(fitting, key=lambda port: outputs[port.name].size))
+
+
+def _answers_for_samples(port: Port, value: Array, feed: Feed) -> bool:
+    """Faster R-CNN's scores do not, as their rows are regions; nor do a sequence's, whose rows are steps."""
+    return port.kind == "detections" or value.shape[:1] in ((feed.rows,), (feed.distinct_rows,))
 
 
 def is_vector(value: Array) -> bool:
@@ -71,6 +86,19 @@ def rows(value: Array) -> Array:
     return value.reshape(len(value), -1)
 
 
+def has_scores(indices: Array) -> bool:
+    """Whether this is from an ArgMax with out_max_val, which gives [N, 2, K]: the classes, and then their scores."""
+    if indices.ndim < 3 or indices.shape[1] != 2:
+        return False
+    could_be_two_classes = indices.shape[2:] == (1, 1) and np.all(indices % 1 == 0)
+    return not could_be_two_classes
+
+
+def _is_ranking(indices: Array) -> bool:
+    """Unlike a decoded text, it has no padding and names no class twice."""
+    return bool(is_vector(indices) and indices.min() >= 0 and np.diff(np.sort(rows(indices))).all())
+
+
 def _are_shares(value: Array) -> bool:
     return bool(value.shape[1] > 1 and value.min() >= 0 and np.allclose(value.sum(axis=1), 1, atol=_NEAR_ONE))
 
@@ -85,7 +113,7 @@ def _segments(port: Port, value: Array) -> bool:
 
 def _classifies(port: Port, value: Array) -> bool:
     if port.kind == "indices":
-        return value.ndim >= 2 and port.dtype == "float32"
+        return value.ndim >= 2 and port.dtype == "float32" and (has_scores(value) or _is_ranking(value))
     return is_vector(value) and _are_shares(rows(value))
 
 
@@ -103,15 +131,20 @@ _EVIDENCE: tuple[tuple[Name, Callable[[Port, Array], bool]], ...] = (
 )
 
 
-def _from_shape_alone(port: Port, value: Array) -> Task:
+def _from_shape_alone(port: Port, value: Array, classes: int) -> Task:
     if port.kind != "values":
         return Task("other")
-    if is_map(value) and value.ndim == 4 and not is_picture(value):
-        return Task("segment", port)
-    if is_vector(value) and value[0].size in _IMAGENET_CLASSES:
-        return Task("classify", port)
-    if is_vector(value) and value[0].size >= _SHORTEST_EMBEDDING:
-        return Task("embed", port)
+    if is_map(value) and value.ndim == 4:
+        if 1 < value.shape[1] == classes:
+            return Task("segment", port)
+        if not is_picture(value) and min(value.shape[2:]) >= _SMALLEST_SEGMENTATION:
+            return Task("segment", port, is_guess=True)
+    if is_vector(value):
+        length = value[0].size
+        if length > 1 and length in (classes, *_IMAGENET_CLASSES):
+            return Task("classify", port)
+        if length >= _SHORTEST_EMBEDDING:
+            return Task("embed", port, is_guess=True)
     return Task("other")
 
 

@@ -60,8 +60,9 @@ class BoxLabels:
         self._source = source
         self._by_path = ByPath(source, annotations.items())
         used = sorted({each.name for annotation in annotations.values() for each in annotation.objects})
+        every = set(numbers or used)
         # With one class and no names, every box that the model finds is taken to be of that class.
-        self.has_one_unnumbered_class = len(numbers or used) == 1 and not names.names and used[0] not in _VOC_CLASSES
+        self.has_one_unnumbered_class = not names.names and len(every) == 1 and every.isdisjoint(_VOC_CLASSES)
         self._numbers = dict.fromkeys(used, 0) if self.has_one_unnumbered_class else self._number(used, numbers, names)
 
     def of(self, sample: Sample) -> Objects:

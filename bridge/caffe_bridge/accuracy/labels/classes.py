@@ -20,12 +20,12 @@ _LINE_WITH_NO_SUFFIX = re.compile(r'"?([^\s,;"]+)"?[\s,;]+"?([0-9]+)"?[\s,;]*')
 
 class ClassLabels:
     def __init__(self, source: Path, entries: Iterable[tuple[str, str]], is_by_folder: bool) -> None:
-        plain = [(path, _without_padding(label)) for path, label in entries]
+        unpadded = [(path, _without_padding(label)) for path, label in entries]
         self.source = source
-        self.distinct = sorted({label for _, label in plain})
-        self.count = len(plain)
+        self.distinct = sorted({label for _, label in unpadded})
+        self.count = len(unpadded)
         self._is_by_folder = is_by_folder
-        self._by_path = ByPath(source, plain)
+        self._by_path = ByPath(source, unpadded)
         self._numbers: dict[str, int] = {}
 
     def text_of(self, sample: Sample) -> str:

@@ -29,16 +29,19 @@ class ByPath(Generic[Label]):
 
     def __init__(self, source: Path, entries: Iterable[tuple[str, Label]]) -> None:
         self._source = source
-        self._by_stem: dict[str, list[tuple[tuple[str, ...], Label]]] = defaultdict(list)
+        # By the stem alone, and by its folder too, since thousands of folders may each have a 0001.jpg.
+        self._by_end: dict[tuple[str, ...], list[tuple[tuple[str, ...], Label]]] = defaultdict(list)
         for path, label in entries:
             parts = _parts(path) or ("",)
-            for key in {parts[-1], PurePosixPath(parts[-1]).stem}:
-                self._by_stem[key].append((parts, label))
+            for stem in {parts[-1], PurePosixPath(parts[-1]).stem}:
+                for end in {(stem,), (*parts[-2:-1], stem)}:
+                    self._by_end[end].append((parts, label))
 
     def of(self, sample: Sample) -> Label:
         paths = feeds.paths(sample.source)
         own = _parts(str(paths[0].absolute()) if paths else sample.name)
-        candidates = self._by_stem.get(PurePosixPath(own[-1]).stem, [])
+        stem = PurePosixPath(own[-1]).stem
+        candidates = self._by_end.get((*own[-2:-1], stem)) or self._by_end.get((stem,), [])
         # Of two folders' files with one name, neither may take the other's label.
         depth = len(_parts(sample.name)) - 1
         likeness = [_likeness(own, parts) for parts, _ in candidates]

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from caffe_bridge.accuracy.statistics import Metric
+from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.inputs.samples import Sample
+from caffe_bridge.support.errors import BridgeError, quoted
 
 Outputs = Mapping[str, Array]
 
@@ -17,6 +19,18 @@ class Gap:
 
     amount: float
     detail: str
+
+
+def same_shaped(name: str, outputs: Sequence[Outputs]) -> list[Array]:
+    """Each model's value of one output, in the shape of the baseline's. Only axes of size 1 may differ."""
+    baseline = outputs[0][name]
+    for each in outputs:
+        if each[name].squeeze().shape != baseline.squeeze().shape:
+            raise BridgeError(
+                f"the output {quoted(name)} is {show(each[name].shape)} in a model and {show(baseline.shape)} in the "
+                "baseline; convert both with the same input shape and cut"
+            )
+    return [each[name].reshape(baseline.shape) for each in outputs]
 
 
 class Scorer(abc.ABC):

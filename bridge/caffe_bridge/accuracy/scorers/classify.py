@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe_bridge.accuracy import statistics
 from caffe_bridge.accuracy.labels.classes import ClassLabels
-from caffe_bridge.accuracy.scorers.base import Gap, Outputs, Scorer
+from caffe_bridge.accuracy.scorers.base import Gap, Outputs, Scorer, same_shaped
 from caffe_bridge.accuracy.statistics import Metric
 from caffe_bridge.core.ports import Port
 from caffe_bridge.inputs.samples import Sample
@@ -26,7 +26,7 @@ class Classify(Scorer):
         self._ranks_five = True
 
     def add(self, sample: Sample, outputs: Sequence[Outputs]) -> list[Gap]:
-        rankings = [answers.ranking(self._output, each[self._output.name]) for each in outputs]
+        rankings = [answers.ranking(self._output, value) for value in same_shaped(self._output.name, outputs)]
         baseline = rankings[0]
         label_words = ""
         if self._labels:
@@ -45,8 +45,12 @@ class Classify(Scorer):
         ]
 
     def metrics(self, model: int) -> dict[str, Metric]:
-        hits = {"top1": self._top1, "top5": self._top5 if self._ranks_five else [], "top1_agreement": self._agreements}
-        return {name: statistics.share([row[model] for row in rows]) for name, rows in hits.items() if rows}
+        found = {}
+        if self._labels:
+            found["top1"] = statistics.share([each[model] for each in self._top1])
+        if self._labels and self._ranks_five:
+            found["top5"] = statistics.share([each[model] for each in self._top5])
+        return found | {"top1_agreement": statistics.agreement([each[model] for each in self._agreements])}
 
     def _spoken(self, ranking: answers.Ranking) -> str:
         name = self._names[int(ranking.labels[0, 0])]

@@ -44,7 +44,7 @@ class Embed(Scorer):
         found = self._verification(model).metrics() if self._labels else {}
         found["cosine"] = statistics.mean(_cosines(own, self._of(0)))
         if len(own) > 2:
-            found["neighbour_agreement"] = statistics.share(_nearest(own) == self._baseline_neighbours)
+            found["neighbour_agreement"] = statistics.agreement(_nearest(own) == self._baseline_neighbours)
         return found
 
     def roc(self, model: int) -> list[tuple[float, float]]:
@@ -63,7 +63,8 @@ class Embed(Scorer):
 
     def _verification(self, model: int) -> pairs.Judged:
         own = self._of(model)
-        return pairs.Judged(self._pairs, (own[self._pairs.first] * own[self._pairs.second]).sum(axis=1))
+        cosines = [own[first] @ own[second] for first, second in zip(self._pairs.first, self._pairs.second)]
+        return pairs.Judged(self._pairs, np.array(cosines))
 
 
 class PairDistance(Scorer):

@@ -70,7 +70,8 @@ def _count(found: Array, labelled: Array) -> _Counts:
     found = found[counts]
     labelled = labelled[counts]
     classes = max(found.max(initial=0), labelled.max(initial=0)) + 1
-    return _Counts(*(np.bincount(each, minlength=classes) for each in (found[found == labelled], labelled, found)))
+    parts = found[found == labelled], labelled, found[found != answers.NO_CLASS]
+    return _Counts(*(np.bincount(each, minlength=classes) for each in parts))
 
 
 def _table(rows: Sequence[Array], width: int) -> Array:

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe_bridge.accuracy import statistics
-from caffe_bridge.accuracy.scorers.base import Gap, Outputs, Scorer
+from caffe_bridge.accuracy.scorers.base import Gap, Outputs, Scorer, same_shaped
 from caffe_bridge.accuracy.statistics import Metric
-from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.inputs.samples import Sample
-from caffe_bridge.support.errors import BridgeError, quoted
+from caffe_bridge.support.errors import quoted
 
 
 class Signal(Scorer):
@@ -23,7 +22,8 @@ class Signal(Scorer):
         self._sums: list[Array] = []
 
     def add(self, sample: Sample, outputs: Sequence[Outputs]) -> list[Gap]:
-        sums = np.array([[_sums(name, outputs[0][name], each[name]) for name in self._names] for each in outputs])
+        by_output = [same_shaped(name, outputs) for name in self._names]
+        sums = np.array([[_sums(values[0], values[model]) for values in by_output] for model in range(len(outputs))])
         self._sums.append(sums)
         gaps = []
         for of_model in sums:
@@ -50,12 +50,7 @@ class Signal(Scorer):
 
 
 @np.errstate(all="ignore")
-def _sums(name: str, baseline: Array, model: Array) -> list[float]:
-    if baseline.shape != model.shape:
-        raise BridgeError(
-            f"the output {quoted(name)} is {show(model.shape)} in a model and {show(baseline.shape)} in the baseline; "
-            "convert both with the same input shape and cut"
-        )
+def _sums(baseline: Array, model: Array) -> list[float]:
     first, second = (each.astype(np.float64).ravel() for each in (baseline, model))
     # Where both have the same infinity or NaN, there is neither signal nor noise.
     is_equally_broken = ~np.isfinite(first) & ((first == second) | (np.isnan(first) & np.isnan(second)))
