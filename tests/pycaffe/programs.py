@@ -194,6 +194,33 @@ def dummy_data(caffe, folder):
     return dict(found, written=outputs["y"], noise=np.floor(outputs["noise"]), unread=outputs["unread"])
 
 
+def shared_memory(caffe, folder):
+    text = """
+    layer { name: "flat" type: "Flatten" bottom: "pool" top: "flat" }
+    layer { name: "halve" type: "Power" bottom: "flat" top: "flat" power_param { scale: 0.5 } }
+    layer { name: "fork" type: "Split" bottom: "flat" top: "left" top: "right" }
+    layer { name: "product" type: "Eltwise" bottom: "left" bottom: "right" top: "product"
+      eltwise_param { operation: PROD } }"""
+    net = opened(caffe, folder, BODY + text)
+    net.forward()
+    found = all_blobs(net, "whole ")
+    net.forward(data=values(2, 2, 3, 9, 8))
+    net.blobs["pool"].data[:, :2] = 3
+    found["written"] = net.forward(start="product")["product"].copy()
+    net.forward(start="halve", end="halve")
+    return dict(found, halved=net.blobs["pool"].data)
+
+
+def reshaped_results(caffe, folder):
+    net = opened(caffe, folder, BODY)
+    net.forward()
+    net.blobs["side"].reshape(2, 4 * 7 * 6)
+    found = {"side": net.blobs["side"].data.copy()}
+    net.forward(data=values(2, 2, 3, 9, 8))
+    net.blobs["sum"].reshape(4, 2, 6, 7)
+    return dict(found, pool=net.forward(start="pool")["pool"])
+
+
 def pictures(caffe, folder):
     io = caffe.io
     frame = io.load_image(FRAME)
@@ -237,7 +264,7 @@ def classifier(caffe, folder):
 
 
 PROGRAMS = [name_tables, call_forms, inner_blobs, views, spans, reshapes, batches, surgery, memory_data]
-PROGRAMS += [dummy_data, pictures, transformer, classifier]
+PROGRAMS += [shared_memory, reshaped_results, dummy_data, pictures, transformer, classifier]
 
 
 def record():

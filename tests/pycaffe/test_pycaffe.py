@@ -88,6 +88,13 @@ def test_sizes_that_caffe_refuses_are_refused_by_layer(tmp_path):
         net.forward()
 
 
+def test_an_array_of_another_shape_is_refused_and_never_garbled(tmp_path):
+    with pytest.raises(BridgeError, match="takes 2x3x9x8, not 2x3x8x9"):
+        programs.opened(caffe, tmp_path).forward(data=np.zeros((2, 3, 8, 9)))
+    with pytest.raises(BridgeError, match="add the missing axis"):
+        caffe.io.resize_image(np.zeros((4, 4)), (4, 2))
+
+
 def test_an_empty_batch_gives_empty_results(tmp_path):
     net = programs.opened(caffe, tmp_path)
     net.blobs["data"].reshape(0, 3, 9, 8)

@@ -65,7 +65,8 @@ class Evaluator:
             raise BridgeError(f"no sample could be scored: {[*unlabelled, *samples.failures][0]}")
         if unlabelled:
             log.warning("%s", f"{counted(len(unlabelled), 'sample')} left out for want of a label: {unlabelled[0]}")
-        scores = self._scores()
+        with progress.task("Working out the intervals"):
+            scores = self._scores()
         metric = next(iter(scores[0].metrics))
         if self.choice.has_labels and scores[0].metrics[metric] < _LEAST_LIKELY_SCORE:
             log.warning("%s", _too_low(metric, scores[0]))

@@ -111,7 +111,9 @@ def with_channels(source: Source, channels: int) -> tuple[Image.Image, list[str]
         if np.asarray(picture.getchannel("A")).min() < 255:
             picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
             done.append("laid on white")
-    return picture.convert("L" if channels == 1 else "RGB"), done
+    mode = "L" if channels == 1 else "RGB"
+    # Converting to its own mode would copy it, and a photograph is large.
+    return (picture if picture.mode == mode else picture.convert(mode)), done
 
 
 def read(source: Source, port: Port) -> Picture:

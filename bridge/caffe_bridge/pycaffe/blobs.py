@@ -73,65 +73,76 @@ class WeightsBlob(Blob):
             raise BridgeError(f"these weights are {show(self._shape)}, which their layer fixes; edit the prototxt")
 
 
-class DataBlob(Blob):
-    """As in Caffe, its memory is kept for as long as it is large enough, so earlier views show later results.
+class Memory:
+    """The values of a blob, which the top of a Flatten, a Reshape or a Split shares with its bottom.
 
-    While `pending` is set, its values have not been worked out yet, and calling that does it.
+    As in Caffe, it is kept for as long as it is large enough, so earlier views show later results. While `pending` is
+    set, its values have not been worked out yet, and calling that does it.
     """
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape: tuple[int, ...] | None = shape
-        self._memory = Lent(np.zeros(0, np.float32))
+    def __init__(self) -> None:
+        self._lent = Lent(np.zeros(0, np.float32))
         self._was_read = False
         self.pending: Callable[[], None] | None = None
 
     @property
+    def is_watched(self) -> bool:
+        """Whether the next pass should fill it at once: the program holds a view of it, or read the last result."""
+        return self._lent.is_held or self._was_read
+
+    def read(self, count: int) -> Array:
+        """A view of its first values."""
+        self.settle()
+        self._was_read = True
+        return self._first(count)
+
+    def write(self, values: Array) -> None:
+        self._first(values.size).reshape(values.shape)[...] = values
+        self.pending = None
+        self._was_read = False
+
+    def postpone(self, pending: Callable[[], None]) -> None:
+        self.pending = pending
+        self._was_read = False
+
+    def settle(self) -> None:
+        if self.pending:
+            self.pending()
+
+    def _first(self, count: int) -> Array:
+        if count > self._lent.array.size:
+            self._lent = Lent(np.zeros(count, np.float32))
+        return self._lent.lend()[:count]
+
+
+class DataBlob(Blob):
+    """`known_shape` is None while it depends on values that are pending, as the number of boxes does."""
+
+    def __init__(self, shape: tuple[int, ...], memory: Memory | None = None) -> None:
+        self.known_shape: tuple[int, ...] | None = shape
+        self.memory = memory or Memory()
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        if self._shape is None:
-            self.settle()
-        assert self._shape is not None
-        return self._shape
+        if self.known_shape is None:
+            self.memory.settle()
+        assert self.known_shape is not None
+        return self.known_shape
 
     @property
     def data(self) -> Array:
-        self.settle()
-        self._was_read = True
-        return self._view()
-
-    @property
-    def is_watched(self) -> bool:
-        """Whether the next pass should fill it at once: the program holds a view of it, or read the last result."""
-        return self._memory.is_held or self._was_read
+        return self.memory.read(self.count).reshape(self.shape)
 
     def reshape(self, *sizes: int) -> None:
+        """The values stay as they are, unless they must make room for more."""
         try:
             shape = tuple(map(operator.index, sizes))
         except TypeError:
             raise BridgeError(f"a blob's sizes are whole numbers, each an argument of its own, not {sizes}") from None
         if min(shape, default=0) < 0 or math.prod(shape) > limits.TENSOR_VALUES:
             raise BridgeError(f"a blob cannot be {show(shape)}; it holds from 0 to {limits.TENSOR_VALUES:,} values")
-        if shape != self._shape:
-            self.pending = None
-        self._shape = shape
-
-    def settle(self) -> None:
-        if self.pending:
-            self.pending()
-
-    def postpone(self, pending: Callable[[], None], shape: tuple[int, ...] | None) -> None:
-        """`shape` is None where it depends on the values, as the number of boxes does."""
-        self.pending = pending
-        self._shape = shape
-        self._was_read = False
+        self.known_shape = shape
 
     def fill(self, values: Array) -> None:
-        self.pending = None
-        self._shape = values.shape
-        self._was_read = False
-        self._view()[...] = values
-
-    def _view(self) -> Array:
-        count = self.count
-        if count > self._memory.array.size:
-            self._memory = Lent(np.zeros(count, np.float32))
-        return self._memory.lend()[:count].reshape(self.shape)
+        self.known_shape = values.shape
+        self.memory.write(values)

@@ -1,27 +1,31 @@
 """pycaffe's `Net`."""
 
+import math
 import os
 import re
 import tempfile
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from caffe_bridge.core.options import Options
-from caffe_bridge.core.shapes import examples
+from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.layers import registry
 from caffe_bridge.live import steps
 from caffe_bridge.live.net import LiveNet
 from caffe_bridge.load import loader
 from caffe_bridge.load.net import Node
-from caffe_bridge.pycaffe import dummy_data, io, modes, splits, unsupported
-from caffe_bridge.pycaffe.blobs import DataBlob, WeightsBlob
+from caffe_bridge.pycaffe import dummy_data, modes, splits, tables, unsupported
+from caffe_bridge.pycaffe.blobs import WeightsBlob
+from caffe_bridge.pycaffe.memory_data import MemoryData
 from caffe_bridge.pycaffe.passes import Pass
 from caffe_bridge.pycaffe.proto import caffe_pb2
+from caffe_bridge.pycaffe.weights import Layer, carry_over, save
 from caffe_bridge.support import arguments, files
 from caffe_bridge.support.errors import BridgeError, listed, log, quoted, suggestion
 from caffe_bridge.support.files import PathLike
@@ -29,13 +33,8 @@ from caffe_bridge.support.files import PathLike
 _STOCK = "BVLC/caffe"
 
 
-@dataclass(frozen=True)
-class Layer:
-    type: str
-    blobs: list[WeightsBlob]
-
-
 def layer_type_list() -> list[str]:
+    """The types of layer that a net may have."""
     return sorted({layer.type_name for layer in registry.current().classes})
 
 
@@ -66,16 +65,16 @@ class Net:
         state = Options(level=level, stages=stages or ())
         self._dummy_tops = dummy_data.tops(self._prototxt, state)
         self._options = replace(state, input_shapes={name: top.shape for name, top in self._dummy_tops.items()})
-        self.blobs: dict[str, DataBlob] = {}
-        self.params: dict[str, list[WeightsBlob]] = {}
+        self.params: dict[str, list[WeightsBlob]] = OrderedDict()
         self._load(loader.Sources(self._prototxt, None if weights is None else Path(weights)))
         self._text = self._prototxt.read_bytes()
         if phase != caffe_pb2.TEST and self._may_differ_in_training():
             unsupported.refuse("the phase TRAIN")
+        self.blobs = OrderedDict(tables.blobs(self._steps, self._live.net))
+        self._blob_names = list(self.blobs)
         for name, top in self._dummy_tops.items():
             self.blobs[name].fill(top.values(top.shape))
-        self._memory_data: dict[str, Array] = {}
-        self._next_sample = 0
+        self._memory_data: MemoryData | None = None
 
     def _may_differ_in_training(self) -> bool:
         layers = [node.layer for node in self._live.net.nodes]
@@ -87,35 +86,14 @@ class Net:
         self._live = LiveNet(loaded, sources)
         self._unset_layers = loaded.filled_layers
         self._steps = splits.inserted(steps.of(loaded, self._live.net))
-        self._add_blobs()
         self.layers = [Layer(step.type, self._weights(step.node)) for step in self._steps]
         self._layer_names = [step.name for step in self._steps]
         self.layer_dict = dict(zip(self._layer_names, self.layers))
         self.params.update({name: layer.blobs for name, layer in self.layer_dict.items() if layer.blobs})
         self.bottom_names = {step.name: list(step.bottoms) for step in self._steps}
         self.top_names = {step.name: list(step.tops) for step in self._steps}
-        self.inputs = [top for step in self._steps if step.type == "Input" for top in step.tops]
-        last_use = {name: name in step.tops for step in self._steps for name in (*step.bottoms, *step.tops)}
-        self.outputs = sorted((name for name, is_written in last_use.items() if is_written), key=str.encode)
-
-    def _add_blobs(self) -> None:
-        net = self._live.net
-        declared = {blob.name: blob for blob in (*net.inputs.values(), *(top for n in net.nodes for top in n.tops))}
-        for step in self._steps:
-            for top in step.tops:
-                if top in self.blobs:
-                    continue
-                if top in self._dummy_tops:
-                    self.blobs[top] = DataBlob(self._dummy_tops[top].shape)
-                elif top in declared:
-                    self.blobs[top] = DataBlob(examples(declared[top].shape))
-                elif step.bottoms:
-                    # The copies that an inserted Split makes are its bottom's own memory.
-                    self.blobs[top] = self.blobs[step.bottoms[0]]
-                else:
-                    # A label that nothing reads.
-                    self.blobs[top] = DataBlob((self.blobs[step.tops[0]].num, 1, 1, 1))
-        self._blob_names = list(self.blobs)
+        self.inputs = tables.inputs(self._steps)
+        self.outputs = tables.outputs(self._steps)
 
     def _weights(self, node: Node | None) -> list[WeightsBlob]:
         return [WeightsBlob(self._live.parameters.of(each), each.shape) for each in (node.weights if node else ())]
@@ -129,24 +107,15 @@ class Net:
             prototxt = Path(folder, self._prototxt.name)
             prototxt.write_bytes(self._text)
             self._load(loader.Sources(prototxt, Path(weights)))
-        for name, blobs in self.params.items():
-            for position, (new, old) in enumerate(zip(blobs, earlier.get(name, ()))):
-                if new.shape == old.shape:
-                    new.parameter.take_over(old.parameter, keeps_values=name in self._unset_layers)
-                    old.parameter = new.parameter
-                    blobs[position] = old
+        carry_over(earlier, self.params, not_in_file=self._unset_layers)
         self._unset_layers = tuple(name for name in self._unset_layers if name in was_unset)
 
     load_hdf5 = copy_from
 
     def save(self, path: PathLike) -> None:
         """Write the weights as a caffemodel."""
-        stored = caffe_pb2.StoredNet(name=self._live.net.name)
-        for name, layer in self.layer_dict.items():
-            stored.layer.add(name=name, type=layer.type, blobs=[io.array_to_blobproto(b.data) for b in layer.blobs])
         files.check_output(Path(path), [self._prototxt])
-        with files.replacing(Path(path)) as file:
-            file.write(stored.SerializeToString())
+        save(Path(path), self._live.net.name, self.layer_dict)
 
     def reshape(self) -> None:
         """Give every blob the shape that follows from the inputs' shapes."""
@@ -164,11 +133,7 @@ class Net:
         source = self._steps[0]
         if source.type != "MemoryData":
             raise BridgeError("set_input_arrays needs a net whose first layer is MemoryData; write to blobs instead")
-        batch = self.blobs[source.tops[0]].num
-        if len(data) != len(labels) or len(data) % batch:
-            raise BridgeError(f"give as many labels as samples, and a multiple of the batch size, {batch}")
-        self._memory_data = dict(zip(source.tops, (data, labels)))
-        self._next_sample = 0
+        self._memory_data = MemoryData([self.blobs[top] for top in source.tops], data, labels)
 
     def forward(
         self, blobs: Iterable[str] | None = None, start: str | None = None, end: str | None = None, **inputs: Array
@@ -192,7 +157,7 @@ class Net:
         span = self._steps[first : last + 1]
         nodes = [step.node for step in span if step.node]
         if first == 0 and self._memory_data:
-            self._take_next_batch()
+            self._memory_data.fill_next_batch()
         if len(span) < len(self._steps):
             # What earlier passes left to be worked out must not see weights that have changed since.
             overwritten = {self.blobs[top.name] for node in nodes for top in node.tops}
@@ -202,9 +167,7 @@ class Net:
         self._live.use(modes.back_end())
         self._live.take_in_parameters()
         self._warn_of_unset_weights(nodes)
-
-        named = {self.blobs[name] for name in wanted}
-        new_pass.start({name for name, blob in self.blobs.items() if blob in named or blob.is_watched})
+        new_pass.start({self.blobs[name].memory for name in wanted})
 
     def forward_all(self, blobs: Iterable[str] | None = None, **inputs: Array) -> dict[str, Array]:
         """Run any number of samples, a batch at a time. The last batch is filled up with zeros."""
@@ -218,9 +181,8 @@ class Net:
             for name, value in self.forward(blobs, None, None, **taken).items():
                 parts.setdefault(name, []).append(np.array(value, ndmin=1))
         joined = {name: np.concatenate(values) for name, values in parts.items()}
-        return {
-            name: value[:total] if len(value) == total + -total % batch else value for name, value in joined.items()
-        }
+        padded_total = math.ceil(total / batch) * batch
+        return {name: value[:total] if len(value) == padded_total else value for name, value in joined.items()}
 
     def backward(self, *_: object, **__: object) -> NoReturn:
         unsupported.refuse("a backward pass")
@@ -228,7 +190,7 @@ class Net:
     forward_backward_all = clear_param_diffs = _backward = backward
 
     def share_with(self, other: "Net") -> NoReturn:
-        unsupported.refuse("sharing weights with a net that is being trained")
+        unsupported.refuse("sharing weights between nets, as solvers do,")
 
     def save_hdf5(self, path: PathLike) -> NoReturn:
         raise BridgeError("caffe-bridge does not write weights as HDF5; `save` writes a caffemodel")
@@ -245,14 +207,11 @@ class Net:
             blob = self.blobs[name]
             if len(value) != blob.num:
                 raise BridgeError(f"{quoted(name)} takes a batch of {blob.num}, not {len(value)}; reshape it first")
-            blob.pending = None
-            blob.data[...] = value
-
-    def _take_next_batch(self) -> None:
-        for name, samples in self._memory_data.items():
-            blob = self.blobs[name]
-            blob.fill(np.reshape(samples[self._next_sample : self._next_sample + blob.num], blob.shape))
-        self._next_sample = (self._next_sample + blob.num) % len(samples)
+            try:
+                blob.fill(np.broadcast_to(value, blob.shape))
+            except ValueError:
+                shapes = f"{show(blob.shape)}, not {show(np.shape(value))}"
+                raise BridgeError(f"{quoted(name)} takes {shapes}; reshape it first") from None
 
     def _fill_random_tops(self, span: Sequence[steps.Step]) -> None:
         for name in (top for step in span if not step.bottoms for top in step.tops):
@@ -261,7 +220,7 @@ class Net:
 
     def _settle(self, names: Iterable[str]) -> None:
         for name in names:
-            self.blobs[name].settle()
+            self.blobs[name].memory.settle()
 
     def _warn_of_unset_weights(self, nodes: Sequence[Node]) -> None:
         if not self._unset_layers:

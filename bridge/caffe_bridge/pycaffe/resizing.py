@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.support.errors import BridgeError
 
@@ -15,6 +16,8 @@ def resize_image(im: Array, new_dims: Sequence[int], interp_order: int = 1) -> A
     """A [height, width, channels] image at a new height and width, as float32. Order 1 is bilinear, and 0 nearest."""
     if interp_order not in (0, 1):
         raise BridgeError(f"resize_image has the orders 0 and 1, not {interp_order}; use scikit-image for others")
+    if im.ndim != 3:
+        raise BridgeError(f"resize_image takes [height, width, channels], not {show(im.shape)}; add the missing axis")
     matrix = _smoothed_matrix if im.shape[-1] in (1, 3) else _corner_matrix
     rows, columns = (matrix(old, int(new), interp_order) for old, new in zip(im.shape[:2], new_dims))
     return np.asarray(columns @ np.tensordot(rows, im, axes=1), np.float32)
