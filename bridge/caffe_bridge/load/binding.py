@@ -113,7 +113,7 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
 
 @functools.cache
 def _stock_blocks() -> dict[str, type[fields.Fields]]:
-    stock = [PythonLayer, *(kind for kind in ours().classes if kind.fork == Layer.fork)]
+    stock: list[type[Layer]] = [PythonLayer, *(kind for kind in ours().classes if kind.fork == Layer.fork)]
     return {name: slot.kind for kind in stock for name, slot in fields.schema(kind).items()}
 
 
