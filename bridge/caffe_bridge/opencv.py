@@ -4,7 +4,7 @@ import os
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from caffe_bridge.core.options import Options
+from caffe_bridge.core.shapes import show
 from caffe_bridge.core.weights import Array
 from caffe_bridge.live import spans, steps
 from caffe_bridge.live.net import LiveNet, in_onnxruntime
@@ -29,13 +30,52 @@ _INPUT_LAYER = "_input"
 Source = PathLike | bytes | bytearray | memoryview | Array
 
 
-@dataclass(frozen=True)
 class Layer:
-    """`blobs` are copies of its weights."""
+    """`blobs` gives copies of its weights, and may be assigned."""
 
-    name: str
-    type: str
-    blobs: tuple[Array, ...]
+    def __init__(self, entry: "_Entry", weights: "_Weights") -> None:
+        self.name = entry.name
+        self.type = entry.type
+        self._node = entry.node
+        self._weights = weights
+
+    @property
+    def blobs(self) -> tuple[Array, ...]:
+        return tuple(_as_mat(each.array().copy()) for each in self._node.weights) if self._node else ()
+
+    @blobs.setter
+    def blobs(self, values: Sequence[Array]) -> None:
+        if self._node is None:
+            raise BridgeError(f"the layer {quoted(self.name)} has no weights")
+        self._weights.assign(self._node, values)
+
+
+class _Weights:
+    """As in OpenCV, a layer that the caffemodel lacks is a fault only if it is run before the program fills it."""
+
+    def __init__(self, live: LiveNet, unstored: Collection[str]) -> None:
+        self._live = live
+        self._unset = set(unstored)
+
+    def assign(self, node: Node, values: Sequence[Array]) -> None:
+        """A bias that is left out is zero."""
+        arrays = [np.asarray(each, np.float32) for each in values]
+        fits = all(array.squeeze().shape == _squeezed(own.shape) for array, own in zip(arrays, node.weights))
+        if not (fits and 0 < len(arrays) <= len(node.weights)):
+            own_shapes = ", ".join(show(each.shape) for each in node.weights) or "nothing"
+            new_shapes = ", ".join(show(each.shape) for each in arrays) or "nothing"
+            raise BridgeError(f"{node.label}: its weights are {own_shapes}, not {new_shapes}; check the prototxt")
+        for position, own in enumerate(node.weights):
+            self._live.parameters.of(own).writable()[:] = arrays[position].ravel() if position < len(arrays) else 0
+        self._live.take_in_parameters()
+        self._unset.discard(node.name)
+
+    def require_set(self, nodes: Sequence[Node]) -> None:
+        unset = [node.name for node in nodes if node.name in self._unset]
+        if unset:
+            raise BridgeError(
+                f"no weights were read for {listed(unset)}; give the right caffemodel, or set their `blobs`"
+            )
 
 
 @dataclass(frozen=True)
@@ -84,12 +124,22 @@ def _as_file(source: Source | None, scratch: Path) -> Path | None:
     return scratch if contents else None
 
 
+def _load(sources: loader.Sources) -> tuple[loader.Loaded, tuple[str, ...]]:
+    """The net, and the layers that the program must give weights. A filler that someone could mean to keep will do."""
+    try:
+        return loader.load(sources, Options()), ()
+    except BridgeError:
+        loaded = loader.load(sources, Options(), fills_missing=True)
+        return loaded, loaded.filled_layers
+
+
 class Net:
     """Layers have OpenCV's names and ids: the inputs are layer 0, and the prototxt's others count from 1."""
 
     def __init__(self, sources: loader.Sources) -> None:
-        loaded = loader.load(sources, Options())
+        loaded, unset_layers = _load(sources)
         self._live = LiveNet(loaded, sources, in_onnxruntime)
+        self._weights = _Weights(self._live, unset_layers)
         self._inputs = {blob.name: blob for blob in self._live.net.inputs.values()}
         self._values: dict[Blob, Array] = {}
         self._nanoseconds = 0
@@ -119,11 +169,11 @@ class Net:
             values *= scalefactor
         self._values[self._inputs[name or next(iter(self._inputs))]] = values
 
-    def forward(self, outputName: str | Sequence[str] = "", *, outBlobNames: Sequence[str] | None = None) -> Any:
+    def forward(self, outputName: str | Sequence[str] | None = "", *, outBlobNames: Sequence[str] | None = None) -> Any:
         """The first top of the named layer, by default the last one. For a list of names, a tuple of those."""
         names = outputName if outBlobNames is None else outBlobNames
-        if isinstance(names, str):
-            return self.forward([names])[0]
+        if names is None or isinstance(names, str):
+            return self.forward([names or ""])[0]
         return tuple(self._run([self._entry(name).tops[0] for name in names or [""]]))
 
     def forwardAndRetrieve(self, outBlobNames: Sequence[str]) -> tuple[tuple[Array, ...], ...]:
@@ -160,12 +210,16 @@ class Net:
         return self._ids.get(layer, -1)
 
     def getLayer(self, layerId: int | str) -> Layer:
-        entry = self._entry(layerId)
-        weights = entry.node.weights if entry.node else ()
-        return Layer(entry.name, entry.type, tuple(_as_mat(each.array().copy()) for each in weights))
+        return Layer(self._entry(layerId), self._weights)
 
     def getParam(self, layer: int | str, numParam: int = 0) -> Array:
         return self.getLayer(layer).blobs[numParam]
+
+    def setParam(self, layer: int | str, numParam: int, blob: Array) -> None:
+        found = self.getLayer(layer)
+        blobs = list(found.blobs)
+        blobs[numParam] = blob
+        found.blobs = blobs
 
     def getLayerTypes(self) -> tuple[str, ...]:
         return tuple(sorted({entry.type for entry in self._entries}))
@@ -196,11 +250,16 @@ class Net:
         unset = [name for name, blob in self._inputs.items() if blob in needed and blob not in self._values]
         if unset:
             raise BridgeError(f"the input {listed(unset)} has not been set; call setInput first")
+        self._weights.require_set(nodes)
         start = time.perf_counter_ns()
         values = self._live.run(self._values, tops)
         self._nanoseconds = time.perf_counter_ns() - start
         kinds = {node.tops[0]: node.layer.row_kind for node in nodes}
         return [_with_opencvs_rows(values[top]) if kinds.get(top) else _as_mat(values[top]) for top in tops]
+
+
+def _squeezed(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
 
 
 def _as_mat(values: Array) -> Array:

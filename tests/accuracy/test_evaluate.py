@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from sklearn import metrics
@@ -200,6 +201,13 @@ def test_a_detector_against_coco_and_voc_and_the_baseline(frames, here):
     assert scores("good.onnx", "blind.onnx", labels="voc", class_names="names.txt") == [good, blind]
     with pytest.raises(BridgeError, match="give --class-names"):
         scores("good.onnx", "blind.onnx", labels="voc")
+
+
+def test_a_detector_of_another_tool_may_be_the_baseline(frames):
+    model = onnx.load("good.onnx")
+    del model.metadata_props[:]
+    onnx.save(model, "foreign.onnx")
+    assert scores("foreign.onnx", "good.onnx", task="detect")[1]["map_to_baseline"] == 1
 
 
 def test_the_report_has_the_verdict_a_plot_and_pictures_and_markup_stays_text(frames, here):

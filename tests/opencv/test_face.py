@@ -95,6 +95,33 @@ def test_detections_have_opencvs_shape_order_and_padding(here):
         assert_close(ours.forward(), theirs.forward())
 
 
+def test_a_program_may_set_weights_that_the_caffemodel_lacks(here):
+    text = inputs(a=(1, 3, 4, 4))
+    text += layer("Convolution", "a", "stored", "convolution_param { num_output: 3 kernel_size: 1 }")
+    text += layer("Scale", "stored", "scaled", "scale_param { filler { value: 2.5 } }")
+    text += layer("Convolution", "scaled", "y", "convolution_param { num_output: 2 kernel_size: 1 }")
+    nets = both(*write(here, text, {"stored": [normal(3, 3, 1, 1), normal(3)]}))
+    for net in nets:
+        net.setInput(normal(1, 3, 4, 4))
+    with pytest.raises(BridgeError, match='no weights were read for "scaled", "y"'):
+        nets[0].forward()
+    with pytest.raises(BridgeError, match="its weights are 2x3x1x1, 2, not 3x2"):
+        nets[0].getLayer("y").blobs = [normal(3, 2)]
+    for net in nets:
+        net.getLayer(net.getLayerId("scaled")).blobs = [np.full((1, 3), 2.5, np.float32)]
+        net.getLayer(net.getLayerId("y")).blobs = [normal(2, 3, 1, 1)]
+        net.setParam("stored", 0, normal(3, 3, 1, 1, seed=1))
+    assert_close(*(net.forward(None) for net in nets))
+
+
+def test_a_filler_that_is_meant_is_kept_as_in_caffe(here):
+    net = readNetFromCaffe(
+        *write(here, inputs(a=(1, 2)) + layer("Scale", "a", "y", "scale_param { filler { value: 3 } }"))
+    )
+    net.setInput(np.ones((1, 2)))
+    assert net.forward().tolist() == [[3, 3]]
+
+
 def test_mistakes_are_named(files):
     net = readNetFromCaffe(*files)
     with pytest.raises(BridgeError, match="call setInput first"):

@@ -16,6 +16,7 @@ Name = Literal["classify", "embed", "detect", "segment", "other"]
 # A vector of plain numbers is taken for an embedding from this length on, unless it has ImageNet's length.
 _SHORTEST_EMBEDDING = 64
 _IMAGENET_CLASSES = (1000, 1001)
+_DETECTION_ROW = 7
 _SMALLEST_MAP = 4
 # A map of plain numbers is taken for a segmentation from this side on. A smaller one is more often a detector's grid.
 _SMALLEST_SEGMENTATION = 32
@@ -25,7 +26,7 @@ _NEAR_ONE = 0.02
 _NEEDS = {
     "classify": "an output with a score for each class, or the best classes",
     "embed": "an output with a vector or a distance for each sample",
-    "detect": "a net that ends in a detection layer",
+    "detect": "a net that ends in a detection layer, or rows of [1, 1, K, 7] as one gives",
     "segment": "an output with a score or a class for each pixel",
 }
 
@@ -149,6 +150,8 @@ def _from_shape_alone(port: Port, value: Array, classes: int) -> Task:
 
 
 def _could_be(task: Name, value: Array) -> bool:
+    if task == "detect":
+        return value.ndim == 4 and value.shape[1] == 1 and value.shape[3] == _DETECTION_ROW
     if task == "segment":
         return is_map(value)
     if task == "classify":
