@@ -33,6 +33,11 @@ class Part:
         """Those of its own nodes, without those of inner graphs."""
         return [node.op_type for node in self.nodes]
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether any of its constants is more than one number."""
+        return any(size != 1 for tensor in self.constants for size in tensor.dims)
+
     def whole_numbers(self, attribute: str) -> list[int]:
         """Every value that its nodes give to a list attribute, such as `strides`."""
         return [size for node in self.nodes for each in node.attribute if each.name == attribute for size in each.ints]

@@ -14,6 +14,7 @@ _SAME_EVERYWHERE = set(
     "L2Norm LeakyRelu Log LRN Max Min Mul Neg Pow PRelu QuantizeLinear Relu Sigmoid Softmax Softplus Sqrt Sub Sum "
     "Tanh".split()
 )
+_ACROSS_CHANNELS = {"L2Norm", "LRN", "Softmax"}
 # These treat every sample alike.
 _SAME_FOR_EACH_SAMPLE = _SAME_EVERYWHERE | {"Flatten", "Gemm"}
 _PLACES_PER_CHANNEL = 16
@@ -52,7 +53,9 @@ def smaller(piece: Piece, shapes: BlobShapes) -> BlobShapes | None:
         shape = (-(-table_rows // math.prod(shape[1:])), *shape[1:])
     elif len(shape) >= 2 and op_types <= _SAME_EVERYWHERE:
         sides = [_smaller_side(side, piece.part) for side in shape[2:]]
-        shape = (-(-_PLACES_PER_CHANNEL // math.prod(sides)), shape[1], *sides)
+        are_channels_alike = not (piece.has_weights or piece.part.has_tables or op_types & _ACROSS_CHANNELS)
+        channels = min(shape[1], _PLACES_PER_CHANNEL) if are_channels_alike else shape[1]
+        shape = (-(-_PLACES_PER_CHANNEL // math.prod(sides)), channels, *sides)
     elif len(shape) >= 2 and op_types <= _SAME_FOR_EACH_SAMPLE:
         shape = (_PLACES_PER_CHANNEL // 2, *shape[1:])
     else:
