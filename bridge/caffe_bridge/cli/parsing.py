@@ -69,6 +69,6 @@ def inputs(texts: Sequence[str] | None) -> dict[str, Path] | None:
         is_named = "=" in text and not os.path.exists(text)
         name, path = text.split("=", 1) if is_named else ("", text)
         if name in result:
-            raise BridgeError("--input is given twice for one input; write NAME=FILE for each of several")
+            raise BridgeError("one input is given two files; write NAME=FILE for each of several inputs")
         result[name] = Path(path)
     return result or None
