@@ -33,7 +33,7 @@ RECORDS = {
     "EngineRecord": "runtime runtime_version target source precision tf32 inputs outputs profile plugins "
     "plugin_layers independent_samples sha256 preprocessing detections random_weights",
     "Diagnosis": "system gpus device parts abilities copy_bytes_per_second kernels engines problems log",
-    "Evaluation": "task samples has_labels metric models max_drop failures",
+    "Evaluation": "task output samples has_labels metric models max_drop failures",
     "Inspection": "name inputs outputs layers parameters obstacles warnings notes",
     "Latency": "runner runs median_ms p99_ms",
     "Migration": "verification config files inputs outputs changes warnings",
