@@ -18,7 +18,6 @@ from caffe_bridge.inputs.feeds import Feed, Inputs
 from caffe_bridge.support.errors import BridgeError, counted, log, quoted
 
 _READERS = min(os.cpu_count() or 1, 4)
-_READ_AHEAD = 2 * _READERS
 # So many failures before any success mean that the samples do not suit the model.
 _MOST_FIRST_FAILURES = 20
 
@@ -40,8 +39,9 @@ class Samples:
     The samples can be gone through again, unless they come from an iterator.
     """
 
-    def __init__(self, source: Inputs, ports: Sequence[Port]) -> None:
+    def __init__(self, source: Inputs, ports: Sequence[Port], readers: int = _READERS) -> None:
         self.ports = ports
+        self._readers = readers
         self.is_collection = is_collection(source, ports)
         self.failures: list[str] = []
         self.total: int | None = None
@@ -95,12 +95,12 @@ class Samples:
         log.warning("%s", f"{cause}; this sample is left out")
 
     def _read_ahead(self) -> Iterator[Future[Sample]]:
-        with ThreadPoolExecutor(_READERS) as pool:
+        with ThreadPoolExecutor(self._readers) as pool:
             pending: deque[Future[Sample]] = deque()
             for position, (name, source) in enumerate(self._named_sources()):
                 held = source if self.can_repeat else _copied(source)
                 pending.append(pool.submit(self._read, name, position, held))
-                if len(pending) > _READ_AHEAD:
+                if len(pending) > 2 * self._readers:
                     yield pending.popleft()
             yield from pending
 

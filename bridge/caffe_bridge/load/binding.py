@@ -113,7 +113,8 @@ def _is_idle(field: Field, kind: type[Layer], text: LayerText, findings: Finding
 
 @functools.cache
 def _stock_blocks() -> dict[str, type[fields.Fields]]:
-    stock: list[type[Layer]] = [PythonLayer, *(kind for kind in ours().classes if kind.fork == Layer.fork)]
+    stock = [kind for kind in ours().classes if kind.fork == Layer.fork]
+    stock.insert(0, PythonLayer)
     return {name: slot.kind for kind in stock for name, slot in fields.schema(kind).items()}
 
 

@@ -36,6 +36,7 @@ class Judge:
         net: The Caffe net, if there is one.
         pieces: Its pieces in the file; none if the file has no record that fits it.
         least_cosine_to_caffe: What an INT8 file's outputs must reach against the reference.
+        excuses_rounding: Whether a difference passes if rounding is shown to explain it.
     """
 
     def __init__(
@@ -46,7 +47,9 @@ class Judge:
         engine: Runner | None,
         tolerance: Tolerance,
         least_cosine_to_caffe: float,
+        excuses_rounding: bool,
     ) -> None:
+        self._excuses_rounding = excuses_rounding
         self._net = net
         self._file = file
         self._is_quantized = is_quantized(file.precision)
@@ -83,7 +86,7 @@ class Judge:
             comparisons.append(Comparison(title, inputs, tuple(results), sides))
 
         outputs = self._run_file(feeds)
-        spread = _spread(self._net, feeds) if self._net else None
+        spread = _spread(self._net, feeds) if self._net and self._excuses_rounding else None
         near_ties = []
         if self._net and self._file.record and self._pieces:
             walk, results = self._against_reference(self._net, self._file.record, feeds, outputs, spread)
@@ -130,7 +133,7 @@ class Judge:
         tops = [name for piece in pieces for name in piece.tops.values()]
         evidence = [name for names in record.evidence.values() for name in names if name]
         found = self._run_file(feeds, [*tops, *evidence])
-        walk = Walk(net, record, pieces, found, self._tolerance, self._is_quantized)
+        walk = Walk(net, record, pieces, found, self._tolerance, self._is_quantized, self._excuses_rounding)
         return walk, walk.run(feeds)
 
     def _against_expected(

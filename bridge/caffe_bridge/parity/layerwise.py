@@ -59,7 +59,9 @@ class Walk:
         found: Mapping[str, Array],
         tolerance: Tolerance,
         is_quantized: bool,
+        excuses_rounding: bool,
     ) -> None:
+        self._excuses_rounding = excuses_rounding
         self.results: list[BlobResult] = []
         self.near_ties: list[NearTie] = []
         self.too_large: set[Blob] = set()
@@ -91,7 +93,7 @@ class Walk:
                 and not self._is_same_choice(piece, tops, results)
             ):
                 tops, results = self._reconsidered(piece, bottoms, tops, results)
-            if not (self._has_failed or self._is_quantized or _all_pass(results)):
+            if self._excuses_rounding and not (self._has_failed or self._is_quantized or _all_pass(results)):
                 results = self._on_the_files_bottoms(piece, results)
             self._has_failed |= not _all_pass(results)
         for blob, top in zip(node.tops, tops):

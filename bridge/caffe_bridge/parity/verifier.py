@@ -47,10 +47,20 @@ class Strictness:
         if not (are_errors_valid and (self.min_cosine is None or -1 <= self.min_cosine <= 1)):
             raise BridgeError("--rtol and --atol take a number from 0 up, and --min-cosine one from -1 to 1")
 
+    def excuses_rounding(self, precision: str) -> bool:
+        """Whoever asks for less error than the default means to see rounding too."""
+        default = _default_tolerance(precision)
+        chosen = self.tolerance(precision)
+        return chosen.rtol >= default.rtol and chosen.atol >= default.atol
+
     def tolerance(self, precision: str) -> Tolerance:
         """The default for a precision, with the user's choices."""
         chosen = {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
-        return replace(DEFAULT_TOLERANCES["int8" if is_quantized(precision) else precision], **chosen)
+        return replace(_default_tolerance(precision), **chosen)
+
+
+def _default_tolerance(precision: str) -> Tolerance:
+    return DEFAULT_TOLERANCES["int8" if is_quantized(precision) else precision]
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,8 @@ class Verifier:
         if self._pieces and is_quantized(file.precision) and strictness.min_cosine is None:
             # The probes prove such a file. How much noise its user can bear is theirs to say.
             least_cosine = -1
-        self._judge = Judge(net, file, self._pieces, engine, tolerance, least_cosine)
+        excuses_rounding = strictness.excuses_rounding(file.precision)
+        self._judge = Judge(net, file, self._pieces, engine, tolerance, least_cosine, excuses_rounding)
         self._result = Verification((), tolerance, file.precision, None, samples=0)
         self.shown: Shown | None = None
 

@@ -48,7 +48,8 @@ def plan(net: Net, sources: Sources, options: Options, request: Request, output:
 
 def _calibrated(placement: Placement, options: Options, request: Request, output: Path) -> Planned:
     assert request.samples is not None
-    samples = Samples(request.samples, placement.net.ports)
+    # One reader keeps up with calibration, and each further one would hold on to the memory of its largest picture.
+    samples = Samples(request.samples, placement.net.ports, readers=1)
     if output.exists() or (request.written_cache and request.written_cache.exists()):
         request.check_outputs(output, list(samples.paths()))
     min_cosine = DEFAULT_MIN_COSINE if request.min_cosine is None else request.min_cosine
