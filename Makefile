@@ -10,6 +10,8 @@ FUZZ_SECONDS ?= 600
 # These need programs or libraries of their own, and each has a target.
 APART := $(patsubst %,--ignore tests/%,bindings driver native triton)
 OLDEST_TESTS := caffe export inputs layers load parity/test_verify.py serve
+# These judge by OpenCV, and by ONNX's own evaluator, whose oldest version cannot gather along a negative axis.
+NOT_OLDEST := --ignore-glob '*/test_opencv.py' --ignore tests/layers/test_ties.py
 
 .PHONY: install demo test test-oldest test-gpu test-pycuda test-bindings test-native test-triton lint layer-table mutation bench bench-int8 bench-pycaffe bench-gpu fuzz
 
@@ -39,7 +41,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 $(APART)
 
 test-oldest: build/oldest/.installed
-	build/oldest/bin/pytest -q -n auto --maxprocesses 8 -m "not rtx and not gpu" $(OLDEST_TESTS:%=tests/%) --ignore tests/layers/test_opencv.py
+	build/oldest/bin/pytest -q -n auto --maxprocesses 8 -m "not rtx and not gpu" $(OLDEST_TESTS:%=tests/%) $(NOT_OLDEST)
 
 # Each `>=` of the required dependencies becomes `==`.
 build/oldest/.installed: pyproject.toml
