@@ -1,5 +1,6 @@
 """`verify` on a folder or an iterable."""
 
+import gc
 import json
 import shutil
 import tracemalloc
@@ -84,6 +85,8 @@ def test_memory_does_not_grow_with_the_samples(here):
     def samples():
         for number in range(140):
             if number in (20, 139):
+                # Garbage and Python's free lists come and go with the collector, and are not held.
+                gc.collect()
                 held.append(tracemalloc.get_traced_memory()[0])
             yield normal(1, 3, 16, 16, seed=number)
 
