@@ -54,9 +54,7 @@ class Model:
         if self._opened is None:
             raise BridgeError(f"{self._path}: has been closed; run it inside the `with` block")
         values = feeds.read(inputs, self.inputs, may_be_empty=True).values
-        if all(value.size for value in values.values()):
-            return self._opened.runner.run(values)
-        return empty.results(self._opened, values)
+        return empty.run(self._opened, values)
 
     def close(self) -> None:
         """Free what it holds. Closing it again does nothing."""

@@ -90,9 +90,7 @@ def _samples(model: OpenModel, inputs: Inputs) -> Samples | None:
 def _run_once(model: OpenModel, inputs: Inputs) -> tuple[Sample, Outputs]:
     feed = feeds.read(inputs, model.description.inputs, may_be_empty=True)
     sample = Sample(**vars(feed), name=str(next(iter(feeds.paths(inputs)), "input")))
-    if all(value.size for value in feed.values.values()):
-        return sample, model.runner.run(feed.values)
-    return sample, empty.results(model, feed.values)
+    return sample, empty.run(model, feed.values)
 
 
 def _run_each(model: OpenModel, samples: Samples) -> Iterator[tuple[Sample, Outputs]]:

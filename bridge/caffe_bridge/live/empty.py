@@ -1,4 +1,4 @@
-"""The results of an empty batch, as from a frame with no faces. No back end is asked to run one."""
+"""Runs an input that may be an empty batch, as from a frame with no faces. No back end is asked to run that."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,13 @@ from caffe_bridge.live.opening import OpenModel
 from caffe_bridge.support.errors import BridgeError, quoted
 
 
-def results(model: OpenModel, values: Mapping[str, Array]) -> dict[str, Array]:
+def run(model: OpenModel, values: Mapping[str, Array]) -> dict[str, Array]:
+    if all(value.size for value in values.values()):
+        return model.runner.run(values)
+    return _results(model, values)
+
+
+def _results(model: OpenModel, values: Mapping[str, Array]) -> dict[str, Array]:
     outputs = model.description.outputs
     has_known_shapes = all(isinstance(size, int) for port in outputs for size in port.shape[1:])
     if model.description.independent_samples and has_known_shapes and not any(map(len, values.values())):

@@ -1,9 +1,8 @@
 """Gathers both kinds of evidence, whole runs and probes, into one `Verification`."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from caffe_bridge.artifacts.onnx_file import OnnxFile
@@ -71,16 +70,6 @@ class Shown:
     outputs: dict[str, Array]
 
 
-@contextlib.contextmanager
-def _no_further_progress() -> Iterator[None]:
-    """A bar for each sample's own run would flicker under the one for all."""
-    token = progress.wanted.set(False)
-    try:
-        yield
-    finally:
-        progress.wanted.reset(token)
-
-
 class Verifier:
     """Run it on seeded inputs or on samples, and then ask for the result."""
 
@@ -122,7 +111,7 @@ class Verifier:
             return
         totals = tally.Tally(self._result.is_quantized)
         count = 0
-        with progress.task("Comparing samples", samples.total) as advance, _no_further_progress():
+        with progress.task("Comparing samples", samples.total) as advance:
             for sample in samples:
                 advance(1)
                 try:
